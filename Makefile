@@ -1,0 +1,23 @@
+.PHONY: demo install test lint bench
+
+demo:
+	@scripts/install-tools run
+	cargo run --locked --quiet -- demo
+
+install:
+	@scripts/install-tools run
+	cargo install --locked --path .
+
+test:
+	@scripts/install-tools test
+	cargo test --locked
+
+lint:
+	@scripts/install-tools lint
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck .ci/run scripts/* defaults/demo/*.sh
+
+bench:
+	@scripts/install-tools test
+	cargo bench --locked --bench bench -- $(ONLY)

@@ -1,0 +1,2 @@
+checks: [sh test.sh]
+agents: {scripted: {script: script.yaml}}

@@ -1,0 +1,189 @@
+//! Claude Code, as a resident `claude -p` that speaks stream-json.
+
+pub mod carry;
+pub mod login;
+pub mod wire;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Expected, Invocation};
+use crate::config::{Config, Profile};
+use crate::engine::{Effort, Report};
+use crate::host::environment::{self, Variables};
+use crate::host::sandbox::Confinement;
+use carry::Carried;
+
+pub const INSTALL: &str = "npm install -g @anthropic-ai/claude-code";
+
+/// Others reach outside the worktree (`EnterWorktree`) or start turns by themselves (`CronCreate`).
+const TOOLS: &str = "Bash,Read,Edit,Write,NotebookEdit,Skill,Task";
+const AUTOCOMPACT_TOKENS: u32 = 260_000;
+
+pub struct Launch<'a> {
+    pub program: PathBuf,
+    pub config: &'a Config,
+    pub checks: &'a [String],
+    pub effort: Option<Effort>,
+    pub worktree: &'a Path,
+    pub folder: PathBuf,
+    pub confinement: &'a Confinement,
+    pub carried: &'a Carried,
+    /// What commands get, and what only the CLI itself gets.
+    pub tools: Variables,
+    pub provider: &'a Variables,
+}
+
+impl Launch<'_> {
+    pub fn invocation(self) -> Result<Invocation> {
+        let (profile, settings) = (self.config.permissions, self.settings());
+        let permission_mode = match profile {
+            Profile::Sandbox | Profile::Allowlist => "acceptEdits",
+            Profile::Auto => "auto",
+            Profile::Bypass => "bypassPermissions",
+        };
+        let flags = "-p --input-format stream-json --output-format stream-json --verbose \
+                     --include-partial-messages --permission-prompt-tool stdio --strict-mcp-config";
+        let mut arguments: Vec<String> = flags.split(' ').map(String::from).collect();
+        let mut option = |name: &str, value: String| arguments.extend([name.into(), value]);
+        option("--permission-mode", permission_mode.into());
+        option("--setting-sources", String::new());
+        option("--settings", settings.to_string());
+        option("--tools", TOOLS.into());
+        option("--add-dir", self.worktree.display().to_string());
+        option("--autocompact", AUTOCOMPACT_TOKENS.to_string());
+        option("--json-schema", report_schema()?.to_string());
+        for plugin in &self.carried.plugins {
+            option("--plugin-dir", plugin.display().to_string());
+        }
+        if let Some(file) = &self.carried.instructions {
+            option("--append-system-prompt-file", file.display().to_string());
+        }
+        if let Some(effort) = self.effort {
+            option("--effort", effort.name().into());
+        }
+
+        let command_limit = self.config.timeouts.check.0.as_millis().to_string();
+        let fixed = [
+            ("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1"),
+            ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
+            ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
+            // Auto-memory is shared with the user's own sessions, and would carry an author's
+            // claims into its review.
+            ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+            ("DISABLE_AUTOUPDATER", "1"),
+            ("BASH_DEFAULT_TIMEOUT_MS", &command_limit),
+            ("BASH_MAX_TIMEOUT_MS", &command_limit),
+        ];
+        let mut variables = self.provider.clone();
+        variables.extend(self.tools);
+        variables.extend(fixed.map(|(name, value)| (name.into(), value.into())));
+        let expected = Expected { permission_mode, sandbox: profile == Profile::Sandbox, settings };
+        Ok(Invocation {
+            program: self.program,
+            arguments,
+            variables,
+            folder: self.folder,
+            expected: Some(expected),
+        })
+    }
+
+    fn settings(&self) -> Value {
+        let rules = |tool: &'static str, paths: &[PathBuf]| -> Vec<String> {
+            let both = |path: &PathBuf| {
+                ["", "/**"].map(|rest| format!("{tool}(/{}{rest})", pattern(path)))
+            };
+            paths.iter().flat_map(both).collect()
+        };
+        let confinement = self.confinement;
+        let mut allow =
+            [rules("Read", &self.carried.folders), rules("Read", &confinement.writable)].concat();
+        allow.extend(self.config.allowed_tools.iter().cloned());
+        match self.config.permissions {
+            Profile::Sandbox => allow.push("Bash".into()),
+            Profile::Allowlist | Profile::Auto => {
+                allow.extend(self.checks.iter().map(|check| format!("Bash({check})")));
+            }
+            Profile::Bypass => {}
+        }
+        // The sandbox holds only Bash. Without these the CLI itself would read a hidden file for
+        // an agent that made CLAUDE.md a link to it.
+        let deny = rules("Read", &confinement.hidden);
+        let mut settings = Value::Object(self.carried.settings.clone());
+        settings["disableAllHooks"] = json!(true);
+        settings["permissions"] = json!({"allow": allow, "deny": deny});
+        if self.config.permissions == Profile::Sandbox {
+            let secrets = self.provider.keys().filter(|name| environment::is_secret(name));
+            let secrets: Vec<_> =
+                secrets.map(|name| json!({"name": name, "mode": "deny"})).collect();
+            settings["sandbox"] = json!({
+                "enabled": true,
+                "failIfUnavailable": true,
+                "allowUnsandboxedCommands": false,
+                "network": {
+                    "strictAllowlist": true,
+                    "allowedDomains": self.config.sandbox.allow_domains,
+                    "allowAllUnixSockets": confinement.unix_sockets,
+                },
+                "credentials": {"envVars": secrets},
+                "filesystem": {
+                    "allowWrite": confinement.writable,
+                    "denyWrite": confinement.read_only,
+                    "denyRead": confinement.hidden,
+                },
+            });
+        }
+        settings
+    }
+}
+
+/// A path inside a permission rule, which is a gitignore pattern.
+fn pattern(path: &Path) -> String {
+    crate::text::escaped(&path.to_string_lossy(), "*?[]\\()")
+}
+
+/// The one schema for every step, with nothing in it that costs tokens and tells the agent nothing.
+fn report_schema() -> Result<Value> {
+    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| {
+        (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    });
+    Ok(serde_json::to_value(settings.into_generator().into_root_schema_for::<Report>())?)
+}
+
+impl Expected {
+    /// Checks the answer to `get_settings`. The CLI drops all of `--settings` over one bad value.
+    pub fn confirm_settings(&self, answer: &Value) -> Result<(), String> {
+        let guarded = ["disableAllHooks", "permissions", "sandbox"];
+        match guarded.iter().find(|key| !covers(&answer["effective"][key], &self.settings[key])) {
+            Some(key) => Err(format!("its `{key}` setting is not the one that midwatch gave it")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn confirm_turn(&self, permission_mode: &str, sandbox: bool) -> Result<(), String> {
+        if permission_mode != self.permission_mode {
+            Err(format!(
+                "it runs in permission mode `{permission_mode}`, not `{}`",
+                self.permission_mode
+            ))
+        } else if self.sandbox && !sandbox {
+            Err("its sandbox is off".into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Whether all of `wanted` is in `found`. An organisation's managed settings may add to it.
+fn covers(found: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Null => true,
+        Value::Object(keys) => keys.iter().all(|(key, value)| covers(&found[key], value)),
+        Value::Array(entries) => {
+            entries.iter().all(|entry| found.as_array().is_some_and(|list| list.contains(entry)))
+        }
+        Value::Bool(_) | Value::Number(_) | Value::String(_) => found == wanted,
+    }
+}

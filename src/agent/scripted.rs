@@ -1,0 +1,134 @@
+//! A stand-in for the agent that follows a script. It calls no model and costs nothing.
+//!
+//! It speaks Claude Code's wire format, so the demo, tests and benchmarks use the real runner.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::claude::wire::REPORT_TOOL;
+use crate::config::{self, Duration};
+
+/// The first rule whose `when` texts are all in the prompt answers it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Rule {
+    when: Vec<String>,
+    say: Option<String>,
+    write: BTreeMap<PathBuf, String>,
+    /// A shell command. It is not confined, as the script is the user's own.
+    run: Option<String>,
+    /// An interrupt cuts this short.
+    wait: Option<Duration>,
+    /// Fields of the report, which is `done` unless they say otherwise.
+    report: serde_json::Map<String, Value>,
+    no_report: bool,
+}
+
+struct Agent {
+    script: PathBuf,
+    session: String,
+    input: Receiver<Value>,
+}
+
+pub fn check_script(path: &Path) -> Result<()> {
+    read_script(path).map(drop)
+}
+
+fn read_script(path: &Path) -> Result<Vec<Rule>> {
+    Ok(config::parse_yaml(&config::read_text(path, 1 << 20)?, path)?)
+}
+
+pub fn run(script: PathBuf, resume: Option<String>) -> Result<()> {
+    let (sender, input) = channel();
+    std::thread::spawn(move || {
+        let lines = std::io::stdin().lines().map_while(Result::ok);
+        lines
+            .filter_map(|line| serde_json::from_str(&line).ok())
+            .try_for_each(|line| sender.send(line))
+    });
+    let session = resume.unwrap_or_else(|| Uuid::new_v4().to_string());
+    let mut agent = Agent { script, session, input };
+    while let Ok(line) = agent.input.recv() {
+        match line["message"]["content"].as_str() {
+            Some(prompt) => agent.turn(prompt, &line["uuid"])?,
+            None => reply(&line)?,
+        }
+    }
+    Ok(())
+}
+
+fn emit(line: Value) -> Result<()> {
+    Ok(std::io::stdout().write_all(format!("{line}\n").as_bytes())?)
+}
+
+fn reply(request: &Value) -> Result<()> {
+    let response =
+        json!({"subtype": "success", "request_id": request["request_id"], "response": {}});
+    emit(json!({"type": "control_response", "response": response}))
+}
+
+fn block(role: &str, block: Value) -> Result<()> {
+    emit(json!({"type": role, "message": {"content": [block]}}))
+}
+
+fn call(tool: &str, input: Value) -> Result<()> {
+    block("assistant", json!({"type": "tool_use", "name": tool, "input": input}))
+}
+
+impl Agent {
+    fn turn(&mut self, prompt: &str, id: &Value) -> Result<()> {
+        let mut result = json!({"type": "result", "is_error": false, "user_message_uuids": [id]});
+        if prompt == "/clear" {
+            self.session = Uuid::new_v4().to_string();
+            return emit(result);
+        }
+        emit(json!({"type": "system", "subtype": "init", "session_id": self.session}))?;
+        let fits = |rule: &Rule| rule.when.iter().all(|text| prompt.contains(text));
+        let rule = read_script(&self.script)?.into_iter().find(fits).unwrap_or_default();
+        act(&rule)?;
+        if let Some(interrupt) = rule.wait.and_then(|wait| self.input.recv_timeout(wait.std()).ok())
+        {
+            reply(&interrupt)?;
+            (result["is_error"], result["terminal_reason"]) = (json!(true), json!("aborted_tools"));
+            return emit(result);
+        }
+        result["terminal_reason"] = json!("completed");
+        if !rule.no_report {
+            let mut report =
+                json!({"status": "done", "summary": "Nothing to add (scripted agent)"});
+            rule.report.into_iter().for_each(|(key, value)| report[key] = value);
+            call(REPORT_TOOL, report.clone())?;
+            result["structured_output"] = report;
+        }
+        emit(result)
+    }
+}
+
+fn act(rule: &Rule) -> Result<()> {
+    if let Some(text) = &rule.say {
+        block("assistant", json!({"type": "text", "text": format!("[scripted agent] {text}")}))?;
+    }
+    for (path, content) in &rule.write {
+        call("Write", json!({"file_path": path}))?;
+        path.parent().map(std::fs::create_dir_all).transpose()?;
+        std::fs::write(path, content)?;
+    }
+    if let Some(command) = &rule.run {
+        call("Bash", json!({"command": command}))?;
+        let output = Command::new("/bin/sh").args(["-c", command]).stdin(Stdio::null()).output()?;
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        block(
+            "user",
+            json!({"type": "tool_result", "content": text, "is_error": !output.status.success()}),
+        )?;
+    }
+    Ok(())
+}

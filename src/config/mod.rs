@@ -1,0 +1,243 @@
+//! `midwatch.yaml`, pipelines and task files, parsed into checked types.
+
+pub mod detect;
+mod pipelines;
+pub mod tasks;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Component, Path, PathBuf};
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Pipeline, Policy};
+use crate::problem::Problem;
+pub use yaml::parse as parse_yaml;
+use yaml::{TextOr, one_or_many};
+
+pub const FILE_NAME: &str = "midwatch.yaml";
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "one_or_many")]
+    pub checks: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub setup: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub copy: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub base: Option<String>,
+    pub workers: NonZeroUsize,
+    pub pipeline: String,
+    /// Items carry their own pipeline, so a runner is never sent these.
+    #[serde(skip_serializing)]
+    pipelines: BTreeMap<String, Vec<TextOr<pipelines::StepEntry>>>,
+    pub max_attempts: NonZeroU32,
+    pub permissions: Profile,
+    #[serde(deserialize_with = "one_or_many")]
+    pub allowed_tools: Vec<String>,
+    pub sandbox: Sandbox,
+    pub ship: Ship,
+    pub timeouts: Timeouts,
+    pub agents: Agents,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Profile {
+    Sandbox,
+    Auto,
+    Allowlist,
+    Bypass,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ship {
+    Auto,
+    Branch,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    pub allow_domains: Vec<String>,
+    pub allow_write: Vec<PathBuf>,
+    pub allow_read: Vec<PathBuf>,
+    pub unix_sockets: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    pub step: Duration,
+    pub check: Duration,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agents {
+    pub claude: Claude,
+    /// Stands in for every model, in the demo, tests and benchmarks.
+    pub scripted: Option<Scripted>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Claude {
+    pub command: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scripted {
+    pub script: PathBuf,
+}
+
+/// A length of time above zero, written as `90s`, `30m` or `1h30m`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Duration(pub SignedDuration);
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            checks: Vec::new(),
+            setup: Vec::new(),
+            copy: Vec::new(),
+            env: BTreeMap::new(),
+            base: None,
+            workers: const { NonZeroUsize::new(3).unwrap() },
+            pipeline: "full".into(),
+            pipelines: BTreeMap::new(),
+            max_attempts: const { NonZeroU32::new(3).unwrap() },
+            permissions: Profile::Sandbox,
+            allowed_tools: Vec::new(),
+            sandbox: Sandbox::default(),
+            ship: Ship::Auto,
+            timeouts: Timeouts::default(),
+            agents: Agents::default(),
+        }
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Timeouts {
+        let minutes = |count| Duration(SignedDuration::from_mins(count));
+        Timeouts { step: minutes(60), check: minutes(30) }
+    }
+}
+
+impl Default for Claude {
+    fn default() -> Claude {
+        Claude { command: "claude".into() }
+    }
+}
+
+impl std::str::FromStr for Duration {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Duration, String> {
+        let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+        let span = text.trim().to_ascii_lowercase().parse::<jiff::Span>();
+        match span.and_then(|span| span.to_duration(days_are_24_hours)) {
+            Ok(length) if length.is_positive() && length.as_hours() <= 24 * 366 => {
+                Ok(Duration(length))
+            }
+            _ => Err(format!("{text:?} is not a length of time: write it like 90s, 30m or 2h")),
+        }
+    }
+}
+
+impl TryFrom<String> for Duration {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Duration, String> {
+        text.parse()
+    }
+}
+
+impl Duration {
+    pub fn std(self) -> std::time::Duration {
+        self.0.unsigned_abs()
+    }
+}
+
+impl Config {
+    /// `root` is the project's folder, and only names the file in messages.
+    pub fn parse(text: &str, root: &Path) -> Result<Config, Problem> {
+        let path = root.join(FILE_NAME);
+        let config = yaml::parse::<Option<Config>>(text, &path)?.unwrap_or_default();
+        config.check().map_err(|problem| {
+            Problem::new(format!("{}: {}", path.display(), problem.cause), problem.hint)
+        })?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        if self.checks.iter().chain(&self.setup).any(|command| command.trim().is_empty()) {
+            return Err(Problem::new("a command in `checks` or `setup` is empty", "remove it"));
+        }
+        let inside = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
+        if let Some(path) = self.copy.iter().find(|path| !Path::new(path).components().all(inside))
+        {
+            let cause = format!("`copy` names {path}, which is outside the project");
+            return Err(Problem::new(cause, "use a path relative to the project's folder"));
+        }
+        if !self.pipelines.contains_key(&self.pipeline) && !pipelines::is_built_in(&self.pipeline) {
+            self.build_pipeline(&self.pipeline)?;
+        }
+        self.pipelines.keys().try_for_each(|name| self.build_pipeline(name).map(drop))
+    }
+
+    pub fn build_pipeline(&self, name: &str) -> Result<Pipeline, Problem> {
+        pipelines::build(name, &self.pipelines)
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy {
+            workers: self.workers.get(),
+            max_attempts: self.max_attempts.get(),
+            checks: self.checks.clone(),
+        }
+    }
+}
+
+/// The text of the project's config file, if it has one.
+pub fn read(root: &Path) -> Result<Option<String>, Problem> {
+    let path = root.join(FILE_NAME);
+    path.exists().then(|| read_text(&path, MAX_BYTES)).transpose()
+}
+
+/// Reads a UTF-8 file of at most `limit` bytes, without its byte order mark.
+pub fn read_text(path: &Path, limit: u64) -> Result<String, Problem> {
+    let name = path.display().to_string();
+    let file = std::fs::File::open(path)
+        .map_err(|error| Problem::new(format!("cannot open {name}: {error}"), "check the path"))?;
+    read_limited(file, &name, limit)
+}
+
+pub fn read_limited(source: impl Read, name: &str, limit: u64) -> Result<String, Problem> {
+    let mut bytes = Vec::new();
+    source.take(limit + 1).read_to_end(&mut bytes).map_err(|error| {
+        Problem::new(format!("cannot read {name}: {error}"), "give a readable text file")
+    })?;
+    if bytes.len() as u64 > limit {
+        let cause = format!("{name} is larger than the limit of {} MiB", limit >> 20);
+        return Err(Problem::new(
+            cause,
+            "move the bulk into a file in the repository, and name that",
+        ));
+    }
+    match String::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
+        _ => Err(Problem::new(format!("{name} is not UTF-8 text"), "save it as UTF-8")),
+    }
+}

@@ -1,0 +1,105 @@
+//! A command's side of the daemon's socket. It starts the daemon when there is none.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::process::Command;
+
+use super::protocol::{Accepted, Request, Response};
+use crate::host::home::{self, Home};
+use crate::host::{files, process};
+use crate::problem::Problem;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The daemon's pid, if one is listening.
+pub fn daemon_pid(home: &Home) -> Option<u32> {
+    std::os::unix::net::UnixStream::connect(home.daemon_socket()).ok()?;
+    std::fs::read_to_string(home.daemon_lock()).ok()?.trim().parse().ok()
+}
+
+pub async fn request(home: &Home, request: &Request) -> Result<Accepted> {
+    let exchange = async {
+        let mut stream = send(connect_or_start(home).await?, request).await?;
+        let mut line = String::new();
+        stream.read_line(&mut line).await?;
+        if matches!(request, Request::Shutdown) {
+            // It may exit before it answers.
+            stream.read_to_end(&mut Vec::new()).await.ok();
+            return Ok(Accepted::default());
+        }
+        let response: Response = serde_json::from_str(&line).with_context(|| {
+            let log = home.daemon_log();
+            format!(
+                "the daemon ended before it answered. See `midwatch status` and {}",
+                log.display()
+            )
+        })?;
+        Ok(response?)
+    };
+    tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|_| Err(silent(home).into()))
+}
+
+fn silent(home: &Home) -> Problem {
+    let pid = std::fs::read_to_string(home.daemon_lock()).unwrap_or_default();
+    let hint =
+        format!("end it with `kill {}`; its workers go on. Then see `midwatch status`", pid.trim());
+    Problem::new("the daemon does not answer", hint)
+}
+
+async fn send(mut stream: UnixStream, request: &Request) -> Result<BufReader<UnixStream>> {
+    stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await?;
+    Ok(BufReader::new(stream))
+}
+
+async fn connect_or_start(home: &Home) -> Result<UnixStream> {
+    // Another daemon may hold the lock because it is just starting, or just stopping.
+    for pause in (0..12).map(|round| Duration::from_millis(1 << round)) {
+        if let Ok(stream) = UnixStream::connect(home.daemon_socket()).await {
+            return Ok(stream);
+        }
+        if !start(home).await? {
+            tokio::time::sleep(pause).await;
+        }
+    }
+    bail!(silent(home))
+}
+
+/// Returns whether the new daemon is the one that now serves.
+async fn start(home: &Home) -> Result<bool> {
+    let mut command = Command::new(process::own_program()?);
+    command.args(["daemon", "--detached"]).current_dir("/");
+    command.env_clear().env(home::VARIABLE, &home.root);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(files::append(&home.daemon_log())?);
+    let stdout = command.spawn().context("cannot start the daemon")?.stdout.take();
+    let mut said = String::new();
+    BufReader::new(stdout.context("the daemon has no stdout")?).read_line(&mut said).await?;
+    match serde_json::from_str::<Result<bool, String>>(&said) {
+        Ok(Ok(serving)) => Ok(serving),
+        Ok(Err(error)) => bail!("the daemon could not start: {error}"),
+        Err(_) => Ok(false),
+    }
+}
+
+/// Hears of each commit, so that a follower reads the database only when there is news.
+pub struct Watch(BufReader<UnixStream>);
+
+impl Watch {
+    /// `None` if no daemon is running.
+    pub async fn connect(home: &Home) -> Option<Watch> {
+        let stream = UnixStream::connect(home.daemon_socket()).await.ok()?;
+        send(stream, &Request::Watch).await.ok().map(Watch)
+    }
+
+    pub async fn connect_or_start(home: &Home) -> Result<Watch> {
+        Ok(Watch(send(connect_or_start(home).await?, &Request::Watch).await?))
+    }
+
+    /// Waits for a commit. `false` means that the daemon has gone.
+    pub async fn changed(&mut self) -> bool {
+        self.0.read(&mut [0; 256]).await.is_ok_and(|count| count > 0)
+    }
+}

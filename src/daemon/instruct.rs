@@ -1,0 +1,99 @@
+//! Brings an item's runner in line with what is committed about it. Safe to repeat.
+
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+
+use super::link::{self, Link, Start};
+use super::{Daemon, prompt};
+use crate::engine::{Item, ItemId, Order, Worker, task};
+use crate::host::home::ItemKey;
+use crate::host::tmux::{self, Tmux, Window};
+use crate::runner::protocol::{Instruction, Job, Site, Turn};
+use crate::runner::spool::Spool;
+
+impl Daemon {
+    pub(super) fn sync(&mut self, id: ItemId, start: Start) -> Result<()> {
+        let item = &self.state.items[&id];
+        let launch = item.worker.as_ref().map(|worker| &worker.launch);
+        if let Some(link) = self.links.get(&id).filter(|link| Some(&link.launch) != launch) {
+            Spool::of(&self.home, &link.launch).remove();
+            self.links.remove(&id);
+        }
+        let Some(worker) = &item.worker else { return Ok(()) };
+        if !self.links.contains_key(&id) {
+            self.links.insert(id, self.link(item, worker, start));
+        }
+        let link = self.links.get_mut(&id).context("the link was just made")?;
+        let told = Some((worker.last_order, worker.ending));
+        if link.told != told {
+            link.told = told;
+            let site = &self.projects[&item.project].site;
+            let job = worker.order.as_ref().map(|order| job(item, order, site)).transpose()?;
+            let job = job.map(|job| (worker.last_order, job));
+            let instruction = Instruction { site: site.clone(), job, ending: worker.ending };
+            link.instruction.send_replace(serde_json::to_string(&instruction)? + "\n");
+        }
+        Ok(())
+    }
+
+    fn link(&self, item: &Item, worker: &Worker, start: Start) -> Link {
+        let site = &self.projects[&item.project].site;
+        let (key, launch) = (ItemKey::of(item), worker.launch.clone());
+        let window = (start == Start::Spawn).then(|| Window {
+            session: tmux::session_name(&site.location.name(), item.project),
+            name: item.id.to_string(),
+            arguments: vec!["runner".into(), key.0.clone(), launch.0.clone()],
+            overview: vec!["overview".into(), item.project.0.to_string()],
+        });
+        let (sender, instruction) = watch::channel(String::new());
+        let task = link::Task {
+            item: item.id,
+            key,
+            project: (item.project, site.location.root.clone()),
+            spool: Spool::of(&self.home, &launch),
+            launch: launch.clone(),
+            cursor: worker.cursor,
+            tmux: Tmux { program: site.captured.environment.tmux.clone(), home: self.home.clone() },
+            instruction,
+            inbox: self.inbox.clone(),
+        };
+        tokio::spawn(task.run(window));
+        Link { launch, told: None, instruction: sender }
+    }
+}
+
+fn job(item: &Item, order: &Order, site: &Site) -> Result<Job> {
+    let branch = || item.branch.as_ref().context("the item has no branch");
+    Ok(match order.clone() {
+        Order::Locate => {
+            let bases = if item.builds_on.is_empty() {
+                Vec::from_iter(site.config.base.clone())
+            } else {
+                item.builds_on.clone()
+            };
+            Job::Locate { branch: task::branch_name(item), bases }
+        }
+        Order::Open => {
+            Job::Open { branch: branch()?.name.clone(), start: branch()?.head.commit.clone() }
+        }
+        Order::Turn => Job::Turn(Turn {
+            prompt: prompt::turn(item, branch()?, site)?,
+            session: item.session().cloned(),
+            model: item.model().context("the step has no model")?.into(),
+            effort: item.spec.effort,
+            checks: item.checks(&site.config.policy()),
+            time_limit: item.spec.timeout.unwrap_or(site.config.timeouts.step.0),
+        }),
+        Order::Command(command) => Job::Command(command),
+        Order::Commit { message } => Job::Commit { message, head: branch()?.head.clone() },
+        Order::Check(commands) => Job::Check(commands),
+        Order::Restore(snapshot) => Job::Restore { commit: snapshot.commit },
+        Order::Survey => {
+            Job::Survey { base: branch()?.base.commit.clone(), head: branch()?.head.commit.clone() }
+        }
+        Order::Ship => Job::Ship {
+            file: site.location.description_file(item.id),
+            description: prompt::description(item, branch()?)?,
+        },
+    })
+}

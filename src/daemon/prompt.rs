@@ -1,0 +1,96 @@
+//! Writes a turn's prompt, and the pull request's description, from an item.
+//!
+//! Only the two embedded files are templates. Tasks, notes and a project's own prompts go in as
+//! values, and so stay text.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use minijinja::Environment;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use serde_json::{Value, json};
+
+use crate::config::Profile;
+use crate::engine::{Branch, Decision, Item, Nudge, Phase, Purpose};
+use crate::runner::protocol::Site;
+
+static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
+    let load = || {
+        let mut templates = Environment::new();
+        templates.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
+        templates.add_template("turn", include_str!("../../defaults/turn.md.j2"))?;
+        templates.add_template("pr", include_str!("../../defaults/pr.md.j2"))?;
+        anyhow::Ok(templates)
+    };
+    load().expect("the tests render both embedded templates")
+});
+
+fn render(name: &str, values: Value) -> Result<String> {
+    Ok(TEMPLATES.get_template(name)?.render(Serde(values))?.trim_end().to_owned() + "\n")
+}
+
+pub fn turn(item: &Item, branch: &Branch, site: &Site) -> Result<String> {
+    let step = item.step().agent().context("the step has no prompt")?;
+    let nudge = if let Phase::Turn(nudge) = &item.phase { nudge.as_ref() } else { None };
+    // A session is told the task once. One that was cut short may not have kept it.
+    let brief = item.session().is_none() || nudge == Some(&Nudge::Interrupted);
+    let reviews = step.purpose == Purpose::Review;
+    let shows_diff = step.purpose.reads_diff() && (brief || nudge.is_none());
+    let sent_back = (item.detour.as_ref()).map(
+        |detour| json!({"step": item.pipeline.steps[detour.return_to].name, "why": detour.why}),
+    );
+    render(
+        "turn",
+        json!({
+            "item": item.id,
+            "step": item.step().name,
+            "attempt": item.attempts + 1,
+            "brief": brief,
+            "base": branch.base.commit,
+            "sandboxed": site.config.permissions == Profile::Sandbox,
+            "task": if brief { &*item.spec.task } else { "" },
+            "acceptance": item.acceptance,
+            // A reviewer judges the diff, and not its author's account of it.
+            "notes": if brief && !reviews { &item.notes[..] } else { &[] },
+            "description": item.description.as_ref().filter(|_| brief && reviews),
+            "survey": item.survey.as_ref().filter(|_| shows_diff),
+            "decisions": if reviews { choices(item) } else { Vec::new() },
+            "instructions": step.prompt,
+            "skill": step.skill.as_ref().and_then(|skill| site.captured.carried.skill(skill)),
+            "purpose": step.purpose,
+            "changes_files": step.purpose.changes_files(),
+            "checks": item.checks(&site.config.policy()),
+            "sent_back": sent_back,
+            "feedback": item.feedback,
+            "nudge": nudge,
+        }),
+    )
+}
+
+pub fn description(item: &Item, branch: &Branch) -> Result<String> {
+    let notes =
+        || item.notes.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n\n");
+    render(
+        "pr",
+        json!({
+            "item": item.id,
+            "title": item.spec.title,
+            "description": item.description.clone().unwrap_or_else(notes),
+            "acceptance": item.acceptance,
+            "passed": item.passed(),
+            "head": branch.head.commit,
+            "survey": item.survey,
+            "warnings": item.warnings,
+            "decisions": choices(item),
+            "branch": branch.name,
+            "base_name": branch.base_name,
+        }),
+    )
+}
+
+/// The decisions about the work itself, without those about scheduling it.
+fn choices(item: &Item) -> Vec<&(String, Decision)> {
+    let routine = ["skip", "yield", "fresh-session", "acceptance-from-task"];
+    item.decisions.iter().filter(|(_, decision)| !routine.contains(&&*decision.chose)).collect()
+}

@@ -1,0 +1,82 @@
+//! What commands say to the daemon: one JSON line each way.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{After, ItemId, Pipeline, ProjectId, Spec};
+use crate::host::project::Location;
+use crate::problem::Problem;
+
+/// Room for the largest task file, with every character escaped.
+pub const MAX_REQUEST_BYTES: usize = 256 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Add {
+        project: Registration,
+        pipelines: Vec<Arc<Pipeline>>,
+        items: Vec<Addition>,
+    },
+    Project {
+        project: Registration,
+        action: ProjectAction,
+    },
+    /// Pausing and stopping need no config, so that a broken one cannot get in their way.
+    Hold {
+        project: ProjectId,
+        stop: bool,
+    },
+    Item {
+        id: ItemId,
+        action: ItemAction,
+    },
+    /// Stop every project, then exit. The connection closes when the daemon has.
+    Shutdown,
+    /// The daemon sends a byte now, and one after each commit that logged an event.
+    Watch,
+}
+
+/// A project and the config that the command found for it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Registration {
+    pub location: Location,
+    pub config: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Addition {
+    pub spec: Spec,
+    /// A position in the request's `pipelines`.
+    pub pipeline: usize,
+    pub after: Option<After>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum ProjectAction {
+    Start {
+        bounded: bool,
+    },
+    Resume,
+    /// Only take the config and the environment that were captured.
+    Refresh,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum ItemAction {
+    Pause,
+    Resume,
+    Retry,
+    Cancel,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Accepted {
+    pub added: Vec<ItemId>,
+}
+
+pub type Response = Result<Accepted, Problem>;
+
+pub fn unknown_item(id: ItemId) -> Problem {
+    Problem::new(format!("there is no item {id}"), "list them: midwatch status --all")
+}

@@ -1,0 +1,134 @@
+//! Turns a command's request into the engine's input, and a refusal into a message.
+
+use anyhow::Result;
+
+use super::protocol::{self, Accepted, ItemAction, ProjectAction, Registration, Request, Response};
+use super::{Daemon, Project};
+use crate::config::Config;
+use crate::engine::{Command, Input, Mode, NewItem, ProjectId, Refusal};
+use crate::problem::Problem;
+use crate::runner::protocol::{Captured, Site};
+
+impl Daemon {
+    pub(super) fn request(&mut self, request: Request) -> Result<Response> {
+        let command = match self.command(request) {
+            Ok(Some(command)) => command,
+            Ok(None) => return Ok(Ok(Accepted::default())),
+            Err(error) => return error.downcast::<Problem>().map(Err),
+        };
+        let applied = self.apply(Input::Command(command))?;
+        Ok(applied.map(|changes| Accepted { added: changes.added }).map_err(explain))
+    }
+
+    fn command(&mut self, request: Request) -> Result<Option<Command>> {
+        if self.shutting_down && !matches!(request, Request::Shutdown) {
+            return Err(Problem::new(
+                "the daemon is stopping",
+                "run the command again in a moment",
+            )
+            .into());
+        }
+        Ok(Some(match request {
+            Request::Add { project, pipelines, items } => {
+                let new = |item: protocol::Addition| NewItem {
+                    spec: item.spec,
+                    pipeline: pipelines[item.pipeline].clone(),
+                    after: item.after,
+                };
+                Command::Add {
+                    project: self.register(project)?,
+                    items: items.into_iter().map(new).collect(),
+                }
+            }
+            Request::Project { project, action } => {
+                let project = self.register(project)?;
+                self.reload_captured(project)?;
+                match action {
+                    ProjectAction::Start { bounded } => Command::Start { project, bounded },
+                    ProjectAction::Resume => Command::ResumeProject(project),
+                    ProjectAction::Refresh => return Ok(None),
+                }
+            }
+            Request::Hold { project, stop: true } => Command::Stop(project),
+            Request::Hold { project, stop: false } => Command::PauseProject(project),
+            Request::Item { id, action } => match action {
+                ItemAction::Pause => Command::Pause(id),
+                ItemAction::Resume => Command::Resume(id),
+                ItemAction::Retry => Command::Retry(id),
+                ItemAction::Cancel => Command::Cancel(id),
+            },
+            Request::Shutdown => {
+                self.shutting_down = true;
+                let active =
+                    self.state.projects.iter().filter(|(_, project)| project.mode != Mode::Idle);
+                for project in active.map(|(id, _)| *id).collect::<Vec<_>>() {
+                    self.handle(Input::Command(Command::Stop(project)))?;
+                }
+                return Ok(None);
+            }
+            Request::Watch => return Ok(None),
+        }))
+    }
+
+    /// Finds or adds the project, and takes the config that the command saw.
+    fn register(
+        &mut self,
+        Registration { location, config: text }: Registration,
+    ) -> Result<ProjectId> {
+        let known =
+            self.projects.iter().find(|(_, project)| project.site.location.root == location.root);
+        let (id, captured) = match known {
+            Some((id, project))
+                if project.config_text == text && project.site.location == location =>
+            {
+                return Ok(*id);
+            }
+            Some((id, project)) => (*id, project.site.captured.clone()),
+            None => (
+                ProjectId(self.projects.keys().last().map_or(1, |last| last.0 + 1)),
+                Captured::default(),
+            ),
+        };
+        let config = Config::parse(&text, &location.root)?;
+        let policy = config.policy();
+        self.projects.insert(
+            id,
+            Project { site: Site { location, config, captured }, config_text: text, broken: None },
+        );
+        self.handle(Input::Configured { project: id, policy })?;
+        Ok(id)
+    }
+
+    /// A command that sets work going has just captured the user's environment again.
+    fn reload_captured(&mut self, id: ProjectId) -> Result<()> {
+        if let Some(project) = self.projects.get_mut(&id) {
+            project.site.captured = Captured::load(&self.home, &project.site.location.root)?;
+        }
+        Ok(())
+    }
+}
+
+fn explain(refusal: Refusal) -> Problem {
+    match refusal {
+        Refusal::Unknown(id) => protocol::unknown_item(id),
+        Refusal::OtherProject(id) => Problem::new(
+            format!("{id} belongs to another project, so nothing here can build on its branch"),
+            "use an id from `midwatch status` in this project",
+        ),
+        Refusal::Dependency { item, on } => Problem::new(
+            format!("{item} is waiting for {on}, which did not finish"),
+            format!("run `midwatch retry {on}`, or `midwatch cancel {item}`"),
+        ),
+        Refusal::WrongStatus { item, status, verb } => {
+            let hint = match status {
+                "paused" => format!("set it going: midwatch resume {item}"),
+                "failed" | "cancelled" | "stalled" | "waiting" => {
+                    format!("set it going: midwatch retry {item}")
+                }
+                "done" => format!("to build on it: midwatch add --after {item} \"…\""),
+                _ => format!("see where it is: midwatch status {item}"),
+            };
+            Problem::new(format!("{item} is {status}, so it cannot be {verb}"), hint)
+        }
+    }
+}

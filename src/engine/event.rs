@@ -1,0 +1,32 @@
+//! The entries of the event log. Stored as JSON, so names and fields only ever gain.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CheckResult, Finding, LaunchId, ReportStatus};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    ConfigLoaded,
+    ConfigBroken { problem: String },
+    Project { mode: String },
+    Added { title: String },
+    Status { status: String, reason: Option<String> },
+    WorkerLaunched { launch: LaunchId },
+    WorkerEnded { launch: LaunchId },
+    Restarting { reason: String },
+    Branched { branch: String, base: String, commit: String },
+    StepStarted { step: String, attempt: u32, model: Option<String> },
+    Reported { step: String, status: ReportStatus, summary: String, evidence: String },
+    Committed { step: String, commit: String },
+    Checked(CheckResult),
+    Reviewed { step: String, findings: Vec<Finding> },
+    SentBack { step: String, to: String, round: u32, reason: String },
+    AttemptFailed { step: String, attempt: u32, reason: String },
+    StepFinished { step: String },
+    Decision { step: String, chose: String, why: String },
+    Flagged { flag: String },
+    Denied { tool: String, input: String },
+    Rescued { reference: String },
+    Warning { text: String },
+}

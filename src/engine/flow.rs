@@ -1,0 +1,233 @@
+//! An item's way through its pipeline: what it needs next, and how it moves between steps.
+
+use super::{
+    Branch, Builtin, Context, Detour, Ending, Event, Failure, Hold, ItemId, Order, Phase, Purpose,
+    Size, Status, StepKind, task,
+};
+
+/// How often one review or command may send work back.
+const MAX_ROUNDS: u32 = 3;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Progress {
+    Settled,
+    /// The item is at `prioritize`, which needs a look at the rest of the queue.
+    NeedsRival,
+}
+
+impl Context<'_> {
+    /// Moves the item on until it waits for its runner, a time or a person.
+    pub(super) fn drive(&mut self) -> Progress {
+        while self.item.status == Status::Running {
+            let ready = self.item.not_before.is_none();
+            match &self.item.worker {
+                None if ready => self.launch(),
+                Some(worker) if ready && worker.order.is_none() && worker.ending.is_none() => {
+                    if self.next() == Progress::NeedsRival {
+                        return Progress::NeedsRival;
+                    }
+                }
+                None | Some(_) => return Progress::Settled,
+            }
+        }
+        self.wind_down();
+        Progress::Settled
+    }
+
+    fn wind_down(&mut self) {
+        let needed = self.item.ending_needed();
+        // A sleeping step is no reason to put off freeing the branch; a crash's back-off is.
+        let backing_off = self.item.crashes > 0 && self.item.not_before.is_some();
+        if self.item.worker.is_none() && needed.is_some() && !backing_off {
+            self.launch();
+        }
+        if let Some(worker) = &mut self.item.worker {
+            worker.ending.get_or_insert(needed.unwrap_or(Ending::Save));
+        }
+    }
+
+    fn next(&mut self) -> Progress {
+        if self.item.branch.is_none() {
+            self.order(Order::Locate);
+            return Progress::Settled;
+        }
+        if !self.worker().opened {
+            self.item.hold = Hold::Unsaved;
+            self.order(Order::Open);
+            return Progress::Settled;
+        }
+        let (head, start) = (self.branch().head.clone(), self.branch().step_start.clone());
+        match self.item.phase.clone() {
+            Phase::Enter => return self.enter(),
+            Phase::Turn(_) if self.needs_survey() => self.order(Order::Survey),
+            Phase::Turn(_) => self.order(Order::Turn),
+            Phase::Command => {
+                if let StepKind::Command(command) = &self.item.step().kind {
+                    self.order(Order::Command(command.clone()));
+                }
+            }
+            Phase::Commit(report) => {
+                self.order(Order::Commit { message: task::commit_message(self.item, &report) });
+            }
+            Phase::Check(report) if self.is_green() => self.accept(*report),
+            Phase::Check(_) => self.order(Order::Check(self.item.checks(self.policy))),
+            Phase::Recheck(_) => self.order(Order::Restore(head)),
+            Phase::Discard(_) | Phase::RollBack => self.order(Order::Restore(start)),
+            Phase::Sleep => self.advance(),
+            // The checks or the branch may have changed since the last step.
+            Phase::Ship if !self.is_green() => self.item.phase = Phase::Recheck(Box::default()),
+            Phase::Ship if self.needs_survey() => self.order(Order::Survey),
+            Phase::Ship => self.order(Order::Ship),
+        }
+        Progress::Settled
+    }
+
+    fn enter(&mut self) -> Progress {
+        let step = self.item.step().clone();
+        if let Some(why) = self.reason_to_skip() {
+            self.decide("skip", why);
+            self.move_to(self.item.position + 1);
+            return Progress::Settled;
+        }
+        self.announce();
+        match step.kind {
+            StepKind::Agent(agent) => {
+                if agent.purpose == Purpose::Review {
+                    self.forget_session();
+                }
+                self.item.phase = Phase::Turn(None);
+            }
+            StepKind::Command(_) => self.item.phase = Phase::Command,
+            StepKind::Builtin(Builtin::Parse) => self.parse(),
+            StepKind::Builtin(Builtin::Prioritize) => return Progress::NeedsRival,
+            StepKind::Builtin(Builtin::Ship) => self.item.phase = Phase::Ship,
+            StepKind::Wait(duration) => {
+                self.item.phase = Phase::Sleep;
+                self.item.not_before = self.now.checked_add(duration).ok();
+                self.set_status(Status::Queued);
+            }
+        }
+        Progress::Settled
+    }
+
+    fn reason_to_skip(&self) -> Option<String> {
+        let (step, size) = (self.item.step(), self.item.size.unwrap_or(Size::Medium));
+        if self.item.detour.is_some() {
+            None
+        } else if step.skip.contains(&size) {
+            Some(format!("the item is {}", size.name()))
+        } else {
+            (step.purpose() == Some(Purpose::Fix)).then(|| "there is nothing to fix".into())
+        }
+    }
+
+    fn announce(&mut self) {
+        self.log(Event::StepStarted {
+            step: self.item.step().name.clone(),
+            attempt: self.item.attempts + 1,
+            model: self.item.model().map(String::from),
+        });
+    }
+
+    fn parse(&mut self) {
+        if self.item.acceptance.is_none()
+            && let Some(criteria) = task::acceptance_section(&self.item.spec.task)
+        {
+            self.item.acceptance = Some(criteria);
+            self.decide("acceptance-from-task", "the task has its own acceptance section");
+        }
+        self.advance();
+    }
+
+    /// Gives up the slot if, now that the item has a size, a queued one should go first.
+    pub(super) fn prioritize(&mut self, rival: Option<ItemId>) {
+        if let Some(rival) = rival {
+            self.decide("yield", format!("{rival} goes first, by priority, size and age"));
+            self.set_status(Status::Queued);
+        }
+        self.advance();
+    }
+
+    pub(super) fn branch(&mut self) -> &mut Branch {
+        self.item.branch.as_mut().expect("the branch is located before any other order")
+    }
+
+    fn is_green(&self) -> bool {
+        self.item.checks(self.policy).iter().all(|check| self.item.passed().contains(check))
+    }
+
+    fn needs_survey(&self) -> bool {
+        let head = self.item.branch.as_ref().map(|branch| &branch.head.commit);
+        self.item.step().purpose().is_none_or(Purpose::reads_diff)
+            && self.item.survey.as_ref().map(|survey| &survey.commit) != head
+    }
+
+    /// Finishes the current step.
+    pub(super) fn advance(&mut self) {
+        self.log(Event::StepFinished { step: self.item.step().name.clone() });
+        if let Some(detour) = self.item.detour.take() {
+            return self.move_to(detour.return_to);
+        }
+        self.item.rounds = 0;
+        if self.item.position + 1 < self.item.pipeline.steps.len() {
+            self.move_to(self.item.position + 1);
+        } else {
+            self.set_status(Status::Done);
+        }
+    }
+
+    fn move_to(&mut self, position: usize) {
+        self.branch().step_start = self.branch().head.clone();
+        let item = &mut *self.item;
+        (item.position, item.phase, item.feedback) = (position, Phase::Enter, None);
+        (item.attempts, item.nudges) = (0, 0);
+    }
+
+    /// The current step's work is not good enough. An agent that can change files tries again;
+    /// any other step sends the work back.
+    pub(super) fn reject(&mut self, reason: String) {
+        match self.item.step().agent() {
+            Some(_) => self.spend_attempt(reason),
+            None => self.send_back(reason),
+        }
+    }
+
+    pub(super) fn spend_attempt(&mut self, reason: String) {
+        self.item.attempts += 1;
+        self.item.nudges = 0;
+        let (step, attempt) = (self.item.step().name.clone(), self.item.attempts);
+        self.item.failures.push(Failure { step: step.clone(), attempt, reason: reason.clone() });
+        self.log(Event::AttemptFailed { step: step.clone(), attempt, reason: reason.clone() });
+        self.item.feedback = Some(reason.clone());
+        if attempt < self.policy.max_attempts {
+            self.item.phase = Phase::Enter;
+        } else if self.item.step().purpose() == Some(Purpose::Polish) {
+            self.item.phase = Phase::RollBack;
+        } else {
+            let times = if attempt == 1 { "once".into() } else { format!("{attempt} times") };
+            self.set_status(Status::Failed(format!("{step} failed {times}. Last: {reason}")));
+        }
+    }
+
+    pub(super) fn send_back(&mut self, why: String) {
+        let step = self.item.step().name.clone();
+        let round = self.item.rounds + 1;
+        self.item.failures.push(Failure {
+            step: step.clone(),
+            attempt: round,
+            reason: why.clone(),
+        });
+        let Some(target) = self.item.step().back_to else {
+            return self.set_status(Status::Failed(format!("{step}: {why}")));
+        };
+        if round > MAX_ROUNDS {
+            let reason = format!("{step} still objects after {MAX_ROUNDS} rounds of fixes. {why}");
+            return self.set_status(Status::Failed(reason));
+        }
+        let to = self.item.pipeline.steps[target].name.clone();
+        self.log(Event::SentBack { step, to, round, reason: why.clone() });
+        self.item.rounds = round;
+        self.item.detour = Some(Detour { return_to: self.item.position, why });
+        self.move_to(target);
+    }
+}

@@ -1,0 +1,169 @@
+//! Pure decisions: state, an input and the time go in; changes and the next wake-up come out.
+//!
+//! Nothing here does I/O or reads a clock. A pending effect is a field of the item's [`Worker`],
+//! so it commits with the change that caused it, and a restarted daemon finds it again.
+
+mod command;
+mod event;
+mod flow;
+mod ids;
+mod item;
+mod order;
+mod outcome;
+mod pipeline;
+mod project;
+mod report;
+mod schedule;
+pub mod task;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+pub use command::{After, Command, NewItem, Refusal};
+pub use event::Event;
+pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
+pub use item::{
+    Branch, Detour, Failure, Green, Hold, Item, Nudge, PausedBy, Phase, Snapshot, Spec, Status,
+    WaitingOn,
+};
+pub use order::{CheckResult, Ending, Order, Outcome, Record, Survey, TurnEnd};
+pub use pipeline::{AgentStep, Builtin, Effort, Pipeline, Purpose, Step, StepKind};
+pub use project::{Mode, Policy, Project};
+pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
+pub use worker::{Worker, WorkerState};
+
+/// Every project and unfinished item. A finished item is here only while its worker winds down,
+/// or for one input that names it.
+#[derive(Debug, Default, Clone)]
+pub struct State {
+    pub projects: BTreeMap<ProjectId, Project>,
+    pub items: BTreeMap<ItemId, Item>,
+    pub last_item: u32,
+}
+
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// A project was seen for the first time, or its config changed.
+    Configured {
+        project: ProjectId,
+        policy: Policy,
+    },
+    ConfigBroken {
+        project: ProjectId,
+        problem: String,
+    },
+    Command(Command),
+    /// Records from a runner's spool, and the offset that follows them.
+    Read {
+        item: ItemId,
+        launch: LaunchId,
+        records: Vec<Record>,
+        cursor: u64,
+    },
+    /// The runner and all that it started are gone, and its spool has been read to the end.
+    Gone {
+        item: ItemId,
+        launch: LaunchId,
+        problem: Option<String>,
+    },
+    Tick,
+}
+
+/// What one input changed. All of it commits in one transaction.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub projects: BTreeSet<ProjectId>,
+    pub items: BTreeSet<ItemId>,
+    pub added: Vec<ItemId>,
+    pub events: Vec<(ProjectId, Option<ItemId>, Event)>,
+    pub wake_at: Option<Timestamp>,
+}
+
+/// One item, with what a decision about it may read and write.
+struct Context<'a> {
+    item: &'a mut Item,
+    policy: &'a Policy,
+    now: Timestamp,
+    changes: &'a mut Changes,
+}
+
+impl Context<'_> {
+    fn log(&mut self, event: Event) {
+        self.changes.events.push((self.item.project, Some(self.item.id), event));
+    }
+
+    fn set_status(&mut self, status: Status) {
+        if self.item.status != status {
+            self.log(Event::Status { status: status.name().into(), reason: status.reason() });
+            self.item.status = status;
+        }
+    }
+
+    fn decide(&mut self, chose: &str, why: impl Into<String>) {
+        self.record(Decision { chose: chose.into(), why: why.into() });
+    }
+
+    fn record(&mut self, decision: Decision) {
+        let step = self.item.step().name.clone();
+        self.item.decisions.push((step.clone(), decision.clone()));
+        self.log(Event::Decision { step, chose: decision.chose, why: decision.why });
+    }
+}
+
+impl State {
+    /// Applies one input. A refused command changes nothing.
+    pub fn apply(&mut self, input: Input, now: Timestamp) -> Result<Changes, Refusal> {
+        let mut changes = Changes::default();
+        match input {
+            Input::Configured { project, policy } => self.configure(project, policy, &mut changes),
+            Input::ConfigBroken { project, problem } => {
+                changes.events.push((project, None, Event::ConfigBroken { problem }));
+            }
+            Input::Command(command) => self.command(command, now, &mut changes)?,
+            Input::Read { item, launch, records, cursor } => {
+                if self.is_current(item, &launch) {
+                    self.edit(item, now, &mut changes).read(records, cursor);
+                }
+            }
+            Input::Gone { item, launch, problem } => {
+                if self.is_current(item, &launch) {
+                    self.edit(item, now, &mut changes).gone(problem);
+                }
+            }
+            Input::Tick => {}
+        }
+        self.schedule(now, &mut changes);
+        Ok(changes)
+    }
+
+    /// Drops finished items, once the store has them.
+    pub fn forget_finished(&mut self) {
+        self.items.retain(|_, item| item.is_open());
+    }
+
+    fn configure(&mut self, id: ProjectId, policy: Policy, changes: &mut Changes) {
+        let mode = self.projects.get(&id).map_or(Mode::Idle, |project| project.mode);
+        self.projects.insert(id, Project { mode, policy });
+        changes.projects.insert(id);
+        changes.events.push((id, None, Event::ConfigLoaded));
+    }
+
+    fn is_current(&self, item: ItemId, launch: &LaunchId) -> bool {
+        let worker = self.items.get(&item).and_then(|item| item.worker.as_ref());
+        worker.is_some_and(|worker| worker.launch == *launch)
+    }
+
+    fn edit<'a>(&'a mut self, id: ItemId, now: Timestamp, changes: &'a mut Changes) -> Context<'a> {
+        changes.items.insert(id);
+        let item = self.items.get_mut(&id).expect("callers pass the ids of held items");
+        Context { policy: &self.projects[&item.project].policy, item, now, changes }
+    }
+
+    fn ids(&self, wanted: impl Fn(&Item) -> bool) -> Vec<ItemId> {
+        self.items.values().filter(|item| wanted(item)).map(|item| item.id).collect()
+    }
+}

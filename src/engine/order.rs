@@ -1,0 +1,114 @@
+//! What the engine asks of a runner, and what comes back through the spool.
+
+use serde::{Deserialize, Serialize};
+
+use super::{OrderId, Report, SessionId, Snapshot};
+
+/// One piece of work for a runner. Each is safe to repeat, in this launch or a later one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Find the base commit and a free branch name. It changes nothing.
+    Locate,
+    /// Make or reopen the worktree, and run `setup` in a new one.
+    Open,
+    Turn,
+    Command(String),
+    Commit {
+        message: String,
+    },
+    Check(Vec<String>),
+    /// Make the branch and worktree match this commit, keeping what differs in the rescue ref.
+    Restore(Snapshot),
+    Survey,
+    Ship,
+}
+
+/// How a runner leaves the worktree. It overtakes the order in hand.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// Keep uncommitted work in the rescue ref.
+    Save,
+    /// The same, and free the branch so that the user can check it out.
+    Release,
+}
+
+/// One line of a spool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Started { pid: u32, pane: Option<String> },
+    AgentStarted { pid: u32 },
+    AgentEnded,
+    Session(SessionId),
+    Spent { usd: f64 },
+    Denied { tool: String, input: String },
+    Rescued { reference: String },
+    Finished { order: OrderId, outcome: Outcome },
+    Closed { ending: Ending, problem: Option<String> },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Located {
+        branch: String,
+        base_name: String,
+        base: Snapshot,
+    },
+    Opened {
+        head: Snapshot,
+    },
+    Turn(TurnEnd),
+    Ran(CheckResult),
+    Committed(Snapshot),
+    /// The worktree holds something that cannot go into a commit, and the agent can put it right.
+    Uncommittable(String),
+    /// Results up to the first failure.
+    Checked(Vec<CheckResult>),
+    Restored {
+        changed: bool,
+    },
+    Surveyed(Survey),
+    Shipped,
+    /// Something outside the agent's work is wrong, and a person must look.
+    Broke(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TurnEnd {
+    Report(Box<Report>),
+    NoReport,
+    /// The turn went wrong in a way that another attempt may avoid.
+    Failed(String),
+    /// The provider did not serve the request.
+    Unavailable(String),
+    /// The agent exited without finishing the turn.
+    Crashed(String),
+    SessionLost,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CheckResult {
+    pub command: String,
+    /// Absent when it did not exit by itself.
+    pub exit: Option<i32>,
+    pub millis: f64,
+    /// The end of the output.
+    pub output: String,
+}
+
+/// The branch's whole change.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub commit: String,
+    pub files: usize,
+    pub added: usize,
+    pub removed: usize,
+    /// What a reviewer and the user should look at twice.
+    pub flags: Vec<String>,
+    /// Absent when it is too long for a prompt.
+    pub patch: Option<String>,
+}

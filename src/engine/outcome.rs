@@ -1,0 +1,288 @@
+//! What each finished order means for the item.
+
+use super::{
+    Branch, CheckResult, Context, Event, Green, Nudge, Outcome, Phase, Purpose, Report,
+    ReportStatus, Severity, Size, Snapshot, Status, Survey, TurnEnd, WaitingOn,
+};
+
+/// How many unfinished turns one attempt may hold: with no report, and with `continue`.
+const MAX_REMINDERS: u32 = 2;
+const MAX_CONTINUES: u32 = 10;
+
+/// The shell's exit code for a command that it cannot find.
+const NOT_FOUND: i32 = 127;
+
+impl Context<'_> {
+    pub(super) fn finished(&mut self, outcome: Outcome) {
+        // A result that crosses a pause or cancel is kept, but does not undo the user's word.
+        let held = (self.item.status != Status::Running).then(|| self.item.status.clone());
+        self.apply_outcome(outcome);
+        if let Some(status) = held
+            && !matches!(self.item.status, Status::Done | Status::Failed(_))
+        {
+            self.set_status(status);
+        }
+    }
+
+    fn apply_outcome(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Located { branch, base_name, base } => self.located(branch, base_name, base),
+            Outcome::Opened { head } => self.opened(head),
+            Outcome::Turn(end) => self.turn_ended(end),
+            Outcome::Ran(result) => {
+                if self.passed(&[result]) {
+                    self.item.phase = Phase::Commit(Box::default());
+                }
+            }
+            Outcome::Committed(head) => self.committed(head),
+            Outcome::Uncommittable(reason) => self.reject(reason),
+            Outcome::Checked(results) => {
+                if self.passed(&results) {
+                    let checks = results.into_iter().map(|result| result.command).collect();
+                    self.item.green = Some(Green { tree: self.branch().head.tree.clone(), checks });
+                }
+            }
+            Outcome::Restored { changed } => self.restored(changed),
+            Outcome::Surveyed(survey) => self.surveyed(survey),
+            Outcome::Shipped => {
+                if let Some(survey) = &mut self.item.survey {
+                    survey.patch = None;
+                }
+                self.advance();
+            }
+            Outcome::Broke(reason) => self.set_status(Status::Stalled(reason)),
+        }
+    }
+
+    fn located(&mut self, name: String, base_name: String, base: Snapshot) {
+        let commit = base.commit.clone();
+        self.log(Event::Branched { branch: name.clone(), base: base_name.clone(), commit });
+        let (head, step_start) = (base.clone(), base.clone());
+        self.item.branch = Some(Branch { name, base_name, base, head, step_start });
+    }
+
+    fn opened(&mut self, head: Snapshot) {
+        self.worker().opened = true;
+        // A commit or restore that was cut short moves the head too; it is simply done again.
+        let ours =
+            matches!(self.item.phase, Phase::Commit(_) | Phase::RollBack | Phase::Discard(_));
+        if !ours && head != self.branch().head {
+            // A person committed while the item was stopped. No roll-back may undo that.
+            if !self.must_change() {
+                self.branch().step_start = head.clone();
+            }
+            self.branch().head = head;
+        }
+        if let Phase::Check(report) = &self.item.phase {
+            self.item.phase = Phase::Recheck(report.clone());
+        }
+    }
+
+    fn must_change(&self) -> bool {
+        matches!(self.item.step().purpose(), Some(Purpose::Change | Purpose::Fix))
+    }
+
+    fn turn_ended(&mut self, end: TurnEnd) {
+        match end {
+            TurnEnd::Report(report) => {
+                self.item.crashes = 0;
+                self.reported(report);
+            }
+            TurnEnd::NoReport => {
+                self.nudge(Nudge::NoReport, MAX_REMINDERS, "the agent gave no report");
+            }
+            // The session itself may be the cause: too long, or refused.
+            TurnEnd::Failed(reason) => {
+                self.forget_session();
+                self.spend_attempt(reason);
+            }
+            TurnEnd::Unavailable(reason) => {
+                self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
+                self.set_status(Status::Stalled(reason));
+            }
+            TurnEnd::Crashed(reason) => {
+                self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
+                self.crashed(reason);
+            }
+            TurnEnd::SessionLost => {
+                self.forget_session();
+                self.decide("fresh-session", "the agent could not resume its earlier one");
+            }
+        }
+    }
+
+    pub(super) fn forget_session(&mut self) {
+        if let Some(step) = self.item.pipeline.steps[self.item.position].agent() {
+            self.item.sessions.remove(&step.session);
+        }
+    }
+
+    fn nudge(&mut self, nudge: Nudge, limit: u32, reason: &str) {
+        self.item.nudges += 1;
+        if self.item.nudges > limit {
+            self.spend_attempt(format!("{reason} in {} turns", self.item.nudges));
+        } else {
+            self.item.phase = Phase::Turn(Some(nudge));
+        }
+    }
+
+    fn reported(&mut self, mut report: Box<Report>) {
+        self.log(Event::Reported {
+            step: self.item.step().name.clone(),
+            status: report.status,
+            summary: report.summary.clone(),
+            evidence: report.evidence.clone(),
+        });
+        for decision in std::mem::take(&mut report.decisions) {
+            self.record(decision);
+        }
+        match report.status {
+            ReportStatus::Done
+                if self.item.step().purpose().is_some_and(Purpose::changes_files) =>
+            {
+                self.item.phase = Phase::Commit(report);
+            }
+            ReportStatus::Done => self.item.phase = Phase::Discard(report),
+            // A reviewer that says "failed" about the change has still reviewed it.
+            ReportStatus::Failed
+                if self.item.step().purpose() == Some(Purpose::Review)
+                    && report
+                        .findings
+                        .iter()
+                        .any(|finding| finding.severity == Severity::Blocking) =>
+            {
+                self.item.phase = Phase::Discard(report);
+            }
+            ReportStatus::Continue => {
+                let next = Nudge::Continue(report.next.unwrap_or_default());
+                self.nudge(next, MAX_CONTINUES, "the agent did not finish");
+            }
+            ReportStatus::Blocked | ReportStatus::ApprovalNeeded => {
+                let mut question = report.question.unwrap_or(report.summary);
+                if !report.options.is_empty() {
+                    question += &format!(" (options: {})", report.options.join("; "));
+                }
+                self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
+                self.set_status(Status::Waiting(WaitingOn::Question(question)));
+            }
+            ReportStatus::Reroute | ReportStatus::Failed => {
+                self.spend_attempt(format!("the agent gave up: {}", report.summary));
+            }
+        }
+    }
+
+    fn committed(&mut self, head: Snapshot) {
+        let Phase::Commit(report) = self.item.phase.clone() else { return };
+        if head != self.branch().head {
+            let step = self.item.step().name.clone();
+            self.log(Event::Committed { step, commit: head.commit.clone() });
+        }
+        let unchanged = head.tree == self.branch().step_start.tree;
+        self.branch().head = head;
+        if unchanged && self.must_change() {
+            match report.no_change_needed.clone().filter(|why| !why.trim().is_empty()) {
+                Some(why) => self.decide("no-change-needed", why),
+                None => {
+                    return self.spend_attempt("the report says done, but no file changed".into());
+                }
+            }
+        }
+        self.item.phase = Phase::Check(report);
+    }
+
+    /// Logs the results, and acts on a failure among them.
+    fn passed(&mut self, results: &[CheckResult]) -> bool {
+        for result in results {
+            let output = if result.exit == Some(0) { String::new() } else { result.output.clone() };
+            self.log(Event::Checked(CheckResult { output, ..result.clone() }));
+        }
+        let Some((exit, reason)) = results.iter().find_map(|r| Some((r.exit, r.failure()?))) else {
+            return true;
+        };
+        self.item.green = self.item.green.take().filter(|green| {
+            self.item.branch.as_ref().is_some_and(|branch| branch.head.tree != green.tree)
+        });
+        if exit == Some(NOT_FOUND) {
+            let question =
+                format!("a program is missing. Install it, or correct the command. {reason}");
+            self.set_status(Status::Waiting(WaitingOn::Question(question)));
+        } else {
+            self.reject(reason);
+        }
+        false
+    }
+
+    fn restored(&mut self, changed: bool) {
+        match self.item.phase.clone() {
+            Phase::Recheck(report) => self.item.phase = Phase::Check(report),
+            Phase::Discard(report) => {
+                self.branch().head = self.branch().step_start.clone();
+                if changed {
+                    self.decide("set-aside-changes", "this step must not change files");
+                }
+                self.accept(*report);
+            }
+            Phase::RollBack => {
+                self.branch().head = self.branch().step_start.clone();
+                self.decide("roll-back", "the step could not keep the checks green");
+                self.advance();
+            }
+            Phase::Enter
+            | Phase::Turn(_)
+            | Phase::Command
+            | Phase::Commit(_)
+            | Phase::Check(_)
+            | Phase::Sleep
+            | Phase::Ship => {}
+        }
+    }
+
+    fn surveyed(&mut self, survey: Survey) {
+        let known = self.item.survey.take().unwrap_or_default().flags;
+        for flag in survey.flags.iter().filter(|flag| !known.contains(flag)) {
+            self.log(Event::Flagged { flag: flag.clone() });
+        }
+        self.item.survey = Some(survey);
+    }
+
+    /// The step's report stands: its files are committed and green, or were set aside.
+    pub(super) fn accept(&mut self, report: Report) {
+        let step = self.item.step().name.clone();
+        match self.item.step().purpose() {
+            Some(Purpose::Assess) => {
+                self.item.size = Some(report.size.unwrap_or(Size::Medium));
+                let written = report.acceptance.filter(|text| !text.trim().is_empty());
+                self.item.acceptance = self.item.acceptance.take().or(written);
+            }
+            Some(Purpose::Note | Purpose::Change | Purpose::Fix) => {
+                self.item.notes.push((step, report.summary));
+            }
+            Some(Purpose::Describe) => self.item.description = Some(report.summary),
+            Some(Purpose::Review) => return self.reviewed(step, report),
+            Some(Purpose::Polish) => {}
+            None if self.item.position + 1 == self.item.pipeline.steps.len() => {
+                self.item.phase = Phase::Ship;
+                return;
+            }
+            None => {}
+        }
+        self.advance();
+    }
+
+    fn reviewed(&mut self, step: String, report: Report) {
+        self.log(Event::Reviewed { step: step.clone(), findings: report.findings.clone() });
+        self.item.warnings.retain(|(from, _)| *from != step);
+        let mut blocking = String::new();
+        for finding in report.findings {
+            match finding.severity {
+                Severity::Blocking => blocking += &format!("\n- {}", finding.text),
+                Severity::Warning => self.item.warnings.push((step.clone(), finding.text)),
+            }
+        }
+        if blocking.is_empty() {
+            self.advance();
+        } else {
+            self.send_back(format!("Blocking findings:{blocking}"));
+        }
+    }
+}

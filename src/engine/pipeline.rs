@@ -1,0 +1,136 @@
+//! A checked pipeline. Each item keeps its own copy, so an edit never moves a running item.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use super::Size;
+
+/// Model aliases, from the cheapest up.
+const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
+
+/// The last step is always [`Builtin::Ship`].
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pipeline {
+    pub name: String,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// `stage/step`.
+    pub name: String,
+    pub kind: StepKind,
+    /// Sizes of item that skip this step.
+    pub skip: Vec<Size>,
+    /// The position of the step that fixes what this one finds.
+    pub back_to: Option<usize>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Agent(AgentStep),
+    Command(String),
+    Builtin(Builtin),
+    Wait(SignedDuration),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentStep {
+    pub purpose: Purpose,
+    pub prompt: String,
+    pub model: String,
+    pub skill: Option<String>,
+    /// Steps with the same name here share a session.
+    pub session: String,
+}
+
+/// What midwatch does with an agent step's report and files.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// Gives the size and the acceptance criteria.
+    Assess,
+    /// Leaves a note for later steps.
+    Note,
+    /// Must change files, and pass the checks.
+    Change,
+    /// A change that runs only when another step sends work to it.
+    Fix,
+    /// May change files, and is rolled back if it cannot stay green.
+    Polish,
+    /// Judges the diff in a fresh session.
+    Review,
+    /// Writes the pull request's description.
+    Describe,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Builtin {
+    Parse,
+    Prioritize,
+    Ship,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+impl Step {
+    pub fn agent(&self) -> Option<&AgentStep> {
+        match &self.kind {
+            StepKind::Agent(agent) => Some(agent),
+            StepKind::Command(_) | StepKind::Builtin(_) | StepKind::Wait(_) => None,
+        }
+    }
+
+    pub fn purpose(&self) -> Option<Purpose> {
+        self.agent().map(|agent| agent.purpose)
+    }
+
+    pub fn stage_and_step(&self) -> (&str, &str) {
+        self.name.split_once('/').unwrap_or(("", &self.name))
+    }
+}
+
+impl AgentStep {
+    /// One tier up for each failed attempt. A model that is not a tier stays as it is.
+    pub fn model_after(&self, failures: u32) -> &str {
+        match TIERS.iter().position(|tier| *tier == self.model) {
+            Some(tier) => TIERS[(tier + failures as usize).min(TIERS.len() - 1)],
+            None => &self.model,
+        }
+    }
+}
+
+impl Purpose {
+    pub fn changes_files(self) -> bool {
+        matches!(self, Purpose::Change | Purpose::Fix | Purpose::Polish)
+    }
+
+    pub fn reads_diff(self) -> bool {
+        matches!(self, Purpose::Review | Purpose::Describe)
+    }
+}
+
+impl Effort {
+    pub const ALL: [Effort; 5] =
+        [Effort::Low, Effort::Medium, Effort::High, Effort::Xhigh, Effort::Max];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Effort::Low => "low",
+            Effort::Medium => "medium",
+            Effort::High => "high",
+            Effort::Xhigh => "xhigh",
+            Effort::Max => "max",
+        }
+    }
+}

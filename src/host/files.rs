@@ -1,0 +1,57 @@
+//! Small file operations that must be private, atomic or exclusive.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Opens an owner-only file for appending, and creates it if need be.
+pub fn append(path: &Path) -> Result<File> {
+    let file = File::options().create(true).append(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Replaces a file with an owner-only one, so that a reader or a crash sees all of it or none.
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let write = || {
+        let folder = path.parent().context("it has no folder")?;
+        create_private_dir(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content.as_ref())?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        anyhow::Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Takes a lock that lasts while the file is open. `None` means that another process holds it.
+pub fn try_lock(path: &Path) -> Result<Option<File>> {
+    let file = append(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => {
+            Err(error).context(format!("cannot lock {}", path.display()))
+        }
+    }
+}
+
+/// Sixteen hex digits that name `content`.
+pub fn short_hash(content: &[u8]) -> String {
+    Sha256::digest(content).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}

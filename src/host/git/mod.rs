@@ -1,0 +1,173 @@
+//! Every call to git.
+//!
+//! The agent can edit its worktree, so git never looks there for a repository, and never runs a
+//! hook, a file monitor or a signing prompt.
+
+mod survey;
+mod worktree;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use tokio::process::Command;
+
+use super::environment::{self, Variables, find_program};
+use super::process;
+use crate::engine::Snapshot;
+use crate::problem::Problem;
+pub use worktree::{Committed, Worktree};
+
+const SETTINGS: [&str; 7] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    // The database will name these commits, so they must be as durable as it is.
+    "core.fsync=objects,reference",
+    "core.quotePath=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+];
+
+#[derive(Debug, Clone)]
+pub struct Git {
+    program: PathBuf,
+    folder: PathBuf,
+    variables: Variables,
+    options: Vec<OsString>,
+}
+
+impl Git {
+    pub fn new(folder: &Path, variables: Variables) -> Result<Git> {
+        let program = find_program("git", &variables, folder, "apt install git")?;
+        let options = SETTINGS.iter().flat_map(|setting| ["-c".into(), setting.into()]).collect();
+        Ok(Git { program, folder: folder.into(), variables, options })
+    }
+
+    /// Git as the user would run it in `folder`.
+    pub fn in_folder(folder: &Path) -> Result<Git> {
+        Git::new(folder, environment::for_tools(&environment::current()))
+    }
+
+    fn with_variable(mut self, name: &str, value: impl ToString) -> Git {
+        self.variables.insert(name.into(), value.to_string());
+        self
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.options).args(arguments).current_dir(&self.folder);
+        command.env_clear().envs(&self.variables).process_group(0);
+        command.env("GIT_TERMINAL_PROMPT", "0").env("GIT_LITERAL_PATHSPECS", "1");
+        command
+    }
+
+    async fn bytes(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let output = process::output(&mut self.command(arguments), input).await?;
+        process::successful(output, &format!("`git {}`", arguments[0]))
+    }
+
+    pub async fn text(&self, arguments: &[&str]) -> Result<String> {
+        self.text_from(arguments, b"").await
+    }
+
+    async fn text_from(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(arguments, input).await?).trim_end().into())
+    }
+
+    /// The output of a question that git answers "no" to by failing.
+    async fn ask(&self, arguments: &[&str]) -> Result<Option<String>> {
+        let output = process::output(&mut self.command(arguments), b"").await?;
+        let answer = String::from_utf8_lossy(&output.stdout).trim_end().to_owned();
+        Ok(output.status.success().then_some(answer))
+    }
+
+    pub async fn succeeds(&self, arguments: &[&str]) -> Result<bool> {
+        Ok(self.ask(arguments).await?.is_some())
+    }
+
+    async fn commit_id(&self, revision: &str) -> Result<Option<String>> {
+        let commit = format!("{revision}^{{commit}}");
+        self.ask(&["rev-parse", "--quiet", "--verify", "--end-of-options", &commit]).await
+    }
+
+    async fn snapshot(&self, commit: String) -> Result<Snapshot> {
+        Ok(Snapshot {
+            tree: self.text(&["rev-parse", &format!("{commit}^{{tree}}")]).await?,
+            commit,
+        })
+    }
+
+    /// The first of `candidates` that exists, or with none, the local default branch.
+    pub async fn base(&self, candidates: &[String]) -> Result<(String, Snapshot)> {
+        let mut names = candidates.to_vec();
+        if names.is_empty() {
+            let remote = self.ask(&["symbolic-ref", "--short", "refs/remotes/origin/HEAD"]).await?;
+            names.extend(remote.and_then(|name| Some(name.strip_prefix("origin/")?.to_owned())));
+            names.extend(["main", "master", "trunk"].map(String::from));
+            let current = self.ask(&["symbolic-ref", "--short", "HEAD"]).await?;
+            names.push(current.unwrap_or_else(|| "HEAD".into()));
+        }
+        for name in &names {
+            // A branch wins over a tag of the same name.
+            for revision in [&format!("refs/heads/{name}"), name] {
+                if let Some(commit) = self.commit_id(revision).await? {
+                    return Ok((name.clone(), self.snapshot(commit).await?));
+                }
+            }
+        }
+        let cause = format!("the base `{}` does not exist", names[0]);
+        bail!(Problem::new(cause, "set `base` in midwatch.yaml to a name from `git branch`"))
+    }
+
+    /// `wanted`, or a numbered form of it if that is taken. Other homes use the same item ids.
+    pub async fn free_branch(&self, wanted: &str) -> Result<String> {
+        let (mut name, mut number) = (wanted.to_owned(), 1);
+        while self.commit_id(&format!("refs/heads/{name}")).await?.is_some() {
+            number += 1;
+            name = format!("{wanted}-{number}");
+        }
+        Ok(name)
+    }
+
+    /// Reads the user's checkout without refreshing its index.
+    pub async fn has_uncommitted_edits(&self) -> Result<bool> {
+        let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"];
+        Ok(self.ask(&status).await?.is_some_and(|changes| !changes.is_empty()))
+    }
+
+    /// Commits as the user, or as midwatch where git has not been told who that is.
+    pub async fn with_identity(mut self) -> Result<Git> {
+        if !self.succeeds(&["-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT"]).await? {
+            let identity = ["-c", "user.name=midwatch", "-c", "user.email=midwatch@localhost"];
+            self.options.extend(identity.map(OsString::from));
+        }
+        Ok(self)
+    }
+
+    /// The user's own ignore patterns, which a worktree's must include.
+    pub async fn global_excludes(&self) -> Result<String> {
+        let configured = self.ask(&["config", "--path", "core.excludesFile"]).await?;
+        let usual = match (self.variables.get("XDG_CONFIG_HOME"), self.variables.get("HOME")) {
+            (Some(config), _) => format!("{config}/git/ignore"),
+            (None, home) => format!("{}/.config/git/ignore", home.map_or("", String::as_str)),
+        };
+        Ok(std::fs::read_to_string(self.folder.join(configured.unwrap_or(usual)))
+            .unwrap_or_default())
+    }
+
+    /// Makes an empty worktree on `branch`, and the branch at `start` if it is missing.
+    /// Returns the worktree's own git folder.
+    pub async fn add_worktree(&self, path: &Path, branch: &str, start: &str) -> Result<PathBuf> {
+        let reference = format!("refs/heads/{branch}");
+        if self.commit_id(&reference).await?.is_none() {
+            self.text(&["update-ref", &reference, start, ""]).await?;
+        }
+        let target = path.display().to_string();
+        // Twice forced, because a kill can leave this same path registered and locked.
+        self.text(&["worktree", "add", "-ff", "--no-checkout", "--detach", &target, &reference])
+            .await?;
+        let inside = Git { folder: path.into(), ..self.clone() };
+        Ok(inside.text(&["rev-parse", "--absolute-git-dir"]).await?.into())
+    }
+}

@@ -1,0 +1,11 @@
+//! The machine: its folders, processes, git, tmux and sandbox.
+
+pub mod environment;
+pub mod files;
+pub mod git;
+pub mod home;
+pub mod lines;
+pub mod process;
+pub mod project;
+pub mod sandbox;
+pub mod tmux;

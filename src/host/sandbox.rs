@@ -1,0 +1,146 @@
+//! What confined code may touch, and the sandbox that holds `setup` and checks to it.
+//!
+//! The agent's CLI has its own sandbox, which is given the same [`Confinement`].
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use tokio::process::Command;
+
+use super::environment::{Variables, find_program};
+use super::process;
+use crate::problem::Problem;
+
+pub const INSTALL: &str = "apt install bubblewrap socat (or choose another `permissions` profile)";
+
+/// Everything that is not listed can be read and not written.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Confinement {
+    pub writable: Vec<PathBuf>,
+    /// Stays read-only even inside a writable folder.
+    pub read_only: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
+    pub unix_sockets: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Network {
+    Open,
+    Closed,
+}
+
+/// Runs a command in the sandbox, since having the programs does not mean that they work.
+pub async fn try_out(variables: &Variables, folder: &Path) -> Result<()> {
+    if cfg!(target_os = "linux") {
+        find_program("bwrap", variables, folder, INSTALL)?;
+        find_program("socat", variables, folder, INSTALL)?;
+    }
+    let mut command = Confinement::default().shell("true", Network::Closed)?;
+    let output = command.env_clear().envs(variables).current_dir(folder).output().await?;
+    if let Err(error) = process::successful(output, "the sandbox") {
+        let hint = "allow unprivileged user namespaces for bwrap (docs/permissions.md shows how), \
+                    or choose another `permissions` profile in midwatch.yaml";
+        bail!(Problem::new(error.to_string(), hint));
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+impl Confinement {
+    /// A command that runs `script` in the sandbox. Its stdin is taken.
+    pub fn shell(&self, script: &str, network: Network) -> Result<Command> {
+        let mut command = Command::new("bwrap");
+        command.args(["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]);
+        command.args(["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]);
+        command.args(["--new-session", "--die-with-parent"]);
+        if network == Network::Closed {
+            command.arg("--unshare-net");
+        }
+        for (flag, paths) in [("--bind-try", &self.writable), ("--ro-bind-try", &self.read_only)] {
+            for path in paths {
+                command.arg(flag).arg(path).arg(path);
+            }
+        }
+        for path in self.hidden.iter().filter_map(|path| path.canonicalize().ok()) {
+            if path.is_dir() {
+                command.arg("--tmpfs").arg(&path).arg("--remount-ro").arg(path);
+            } else {
+                command.args(["--ro-bind", "/dev/null"]).arg(path);
+            }
+        }
+        if self.unix_sockets {
+            command.stdin(std::process::Stdio::null());
+        } else {
+            command.args(["--seccomp", "0"]).stdin(no_unix_sockets()?);
+        }
+        command.args(["--", "/bin/sh", "-c"]).arg(format!("exec </dev/null; {script}"));
+        Ok(command)
+    }
+}
+
+/// A pipe that holds a seccomp filter. A read-only mount does not stop `connect`, and behind a
+/// socket there may be a tmux, systemd or Docker that runs anything.
+#[cfg(target_os = "linux")]
+fn no_unix_sockets() -> Result<std::io::PipeReader> {
+    use std::io::Write;
+
+    use nix::libc;
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+        SeccompRule,
+    };
+
+    let unix =
+        SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::AF_UNIX as u64)?;
+    let unix = vec![SeccompRule::new(vec![unix])?];
+    // io_uring can make a socket with no `socket` call, and the x32 ABI numbers each call anew.
+    let calls = [(libc::SYS_socket, unix), (libc::SYS_io_uring_setup, Vec::new())];
+    let rules = calls
+        .into_iter()
+        .flat_map(|(call, rule)| [(call | 0x4000_0000, rule.clone()), (call, rule)]);
+    let refuse = SeccompAction::Errno(libc::EPERM as u32);
+    let architecture = std::env::consts::ARCH.try_into()?;
+    let filter = SeccompFilter::new(rules.collect(), SeccompAction::Allow, refuse, architecture)?;
+    let mut bytes = Vec::new();
+    for instruction in BpfProgram::try_from(filter)? {
+        bytes.extend(instruction.code.to_ne_bytes());
+        bytes.extend([instruction.jt, instruction.jf]);
+        bytes.extend(instruction.k.to_ne_bytes());
+    }
+    let (reader, mut writer) = std::io::pipe()?;
+    writer.write_all(&bytes)?;
+    Ok(reader)
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Confinement {
+    /// A command that runs `script` in the sandbox. Its stdin is taken.
+    pub fn shell(&self, script: &str, network: Network) -> Result<Command> {
+        let mut command = Command::new("/usr/bin/sandbox-exec");
+        // Later rules win.
+        let mut profile = String::from(
+            r#"(version 1) (allow default) (deny file-write* network* appleevent-send lsopen)
+               (allow file-write* (subpath "/dev"))"#,
+        );
+        if network == Network::Open {
+            profile += r#"(allow network* (remote ip "*:*") (local ip "*:*"))
+                          (allow network-outbound (literal "/private/var/run/mDNSResponder"))"#;
+        }
+        if self.unix_sockets {
+            profile += "(allow network* (remote unix-socket) (local unix-socket))";
+        }
+        let rules = [
+            ("allow file-write*", &self.writable),
+            ("deny file-write*", &self.read_only),
+            ("deny file-read* file-write* network-outbound", &self.hidden),
+        ];
+        let paths =
+            rules.iter().flat_map(|(rule, paths)| paths.iter().map(move |path| (rule, path)));
+        for (number, (rule, path)) in paths.enumerate() {
+            command.arg("-D").arg(format!("P{number}={}", path.display()));
+            profile += &format!(r#"({rule} (subpath (param "P{number}")))"#);
+        }
+        command.args(["-p", &profile, "/bin/sh", "-c", script]).stdin(std::process::Stdio::null());
+        Ok(command)
+    }
+}

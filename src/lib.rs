@@ -1,0 +1,12 @@
+//! midwatch keeps coding agents working through the night. `docs/architecture.md` maps the code.
+
+pub mod agent;
+pub mod config;
+pub mod daemon;
+pub mod engine;
+pub mod host;
+pub mod problem;
+pub mod runner;
+pub mod store;
+pub mod text;
+pub mod ui;

@@ -1,0 +1,59 @@
+//! What an item's agent, checks and `setup` may touch, and the environment that they share.
+
+use std::path::{Path, PathBuf};
+
+use super::Runner;
+use super::protocol::Site;
+use crate::agent::claude::carry;
+use crate::host::environment::{self, Variables};
+use crate::host::home::Home;
+use crate::host::sandbox::Confinement;
+
+/// Under the user's home. `setup` has the network, and a commit can carry a file out too.
+const CREDENTIALS: [&str; 9] = [
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".azure",
+    ".kube",
+    ".docker/config.json",
+    ".config/gh",
+    ".config/gcloud",
+    ".git-credentials",
+];
+
+impl Runner {
+    pub(super) fn confinement(&self, site: &Site) -> Confinement {
+        let (environment, root) = (&site.captured.environment, &site.location.root);
+        let expand = |paths: &[PathBuf]| -> Vec<PathBuf> {
+            paths.iter().map(|path| environment.expand(path, root)).collect()
+        };
+        let worktree = self.home.worktree(&self.key);
+        let own = vec![worktree.clone(), self.home.tmp(&self.key), self.home.cache(root)];
+
+        let user_home = environment.user_home();
+        let login = carry::user_folder(&environment.provider, &user_home).join(".credentials.json");
+        let opened = expand(&site.config.sandbox.allow_read);
+        let is_hidden = |path: &Path| path.exists() && !opened.iter().any(|open| open == path);
+        let credentials = CREDENTIALS.iter().map(|name| user_home.join(name)).chain([login]);
+        let mut hidden = vec![self.home.state(), Home::all_sockets()];
+        hidden.extend(credentials.filter(|path| is_hidden(path)));
+        Confinement {
+            writable: [own, expand(&site.config.sandbox.allow_write)].concat(),
+            read_only: vec![site.location.git_dir.clone(), worktree.join(".git")],
+            hidden,
+            unix_sockets: site.config.sandbox.unix_sockets,
+        }
+    }
+
+    pub(super) fn variables(&self, site: &Site) -> Variables {
+        let mut variables = site.captured.environment.tools.clone();
+        let caches = environment::cache_variables(&self.home.cache(&site.location.root));
+        // npm reads its variables in either case.
+        variables.retain(|name, _| !caches.keys().any(|cache| cache.eq_ignore_ascii_case(name)));
+        variables.extend(caches);
+        variables.insert("TMPDIR".into(), self.home.tmp(&self.key).display().to_string());
+        variables.extend(site.config.env.clone());
+        variables
+    }
+}

@@ -1,0 +1,74 @@
+//! Everything that leaves a runner: spool, transcript and pane. Secrets are taken out here.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::protocol::Site;
+use super::transcript::{Entry, Kind, Transcript};
+use crate::engine::Record;
+use crate::host::environment::is_secret;
+use crate::text;
+
+const REDACTED: &str = "[redacted]";
+/// Shorter values are switches or dummies, and would match ordinary words.
+const SHORTEST_SECRET: usize = 12;
+const MAX_ENTRY_BYTES: usize = 8000;
+const PANE_QUEUE: usize = 512;
+
+pub struct Output {
+    spool: File,
+    bell: watch::Sender<()>,
+    transcript: Transcript,
+    pane: SyncSender<Entry>,
+    secrets: Vec<String>,
+}
+
+impl Output {
+    pub fn new(spool: File, bell: watch::Sender<()>, transcript: Transcript) -> Output {
+        // Ctrl-S blocks a writer to the pane, so only this thread writes, and a full queue drops.
+        let (pane, entries) = sync_channel::<Entry>(PANE_QUEUE);
+        std::thread::spawn(move || {
+            entries.iter().try_for_each(|entry| writeln!(std::io::stdout(), "{}", entry.render()))
+        });
+        Output { spool, bell, transcript, pane, secrets: Vec::new() }
+    }
+
+    pub fn learn_secrets(&mut self, site: &Site) {
+        for (name, value) in site.captured.environment.provider.iter().chain(&site.config.env) {
+            if is_secret(name) && value.len() >= SHORTEST_SECRET && !self.secrets.contains(value) {
+                self.secrets.push(value.clone());
+            }
+        }
+    }
+
+    pub fn record(&mut self, record: &Record) -> Result<()> {
+        let mut line = serde_json::to_string(record)? + "\n";
+        for secret in &self.secrets {
+            let quoted = serde_json::to_string(secret)?;
+            line = line.replace(&quoted[1..quoted.len() - 1], REDACTED);
+        }
+        self.spool.write_all(line.as_bytes())?;
+        self.bell.send_replace(());
+        Ok(())
+    }
+
+    pub fn show(&mut self, kind: Kind, text: &str) {
+        let text = self
+            .secrets
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED));
+        let entry = Entry {
+            at: Timestamp::now(),
+            kind,
+            text: text::head(text.trim_end(), MAX_ENTRY_BYTES).into(),
+        };
+        // Work goes on without its transcript.
+        self.transcript.write(&entry).ok();
+        self.pane.try_send(entry).ok();
+    }
+}

@@ -1,0 +1,76 @@
+//! What the daemon tells a runner. The runner answers only through its spool.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use crate::agent::claude::carry::Carried;
+use crate::config::Config;
+use crate::engine::{Effort, Ending, OrderId, SessionId, Snapshot};
+use crate::host::environment::Environment;
+use crate::host::files;
+use crate::host::home::Home;
+use crate::host::project::Location;
+
+/// All that the runner should be doing now. It may be sent any number of times.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Instruction {
+    pub site: Site,
+    pub job: Option<(OrderId, Job)>,
+    pub ending: Option<Ending>,
+}
+
+/// The project as it is configured at this moment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Site {
+    pub location: Location,
+    pub config: Config,
+    pub captured: Captured,
+}
+
+/// What `run` took from the user's shell and home. It holds secrets, so it is kept in an
+/// owner-only file and never in the database.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Captured {
+    pub environment: Environment,
+    pub carried: Carried,
+}
+
+/// An [`Order`](crate::engine::Order), with all that the runner needs to carry it out.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Job {
+    Locate { branch: String, bases: Vec<String> },
+    Open { branch: String, start: String },
+    Turn(Turn),
+    Command(String),
+    Commit { message: String, head: Snapshot },
+    Check(Vec<String>),
+    Restore { commit: String },
+    Survey { base: String, head: String },
+    Ship { file: PathBuf, description: String },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Turn {
+    pub prompt: String,
+    /// `None` asks for a fresh one.
+    pub session: Option<SessionId>,
+    pub model: String,
+    pub effort: Option<Effort>,
+    pub checks: Vec<String>,
+    pub time_limit: SignedDuration,
+}
+
+impl Captured {
+    /// Empty for a project that has never been started.
+    pub fn load(home: &Home, project: &Path) -> Result<Captured> {
+        let file = home.environment(project);
+        if file.exists() { files::read_json(&file) } else { Ok(Captured::default()) }
+    }
+
+    pub fn save(&self, home: &Home, project: &Path) -> Result<()> {
+        files::replace(&home.environment(project), serde_json::to_vec(self)?)
+    }
+}

@@ -1,0 +1,157 @@
+//! Queries, for the daemon's start and for views.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rusqlite::{Params, Row, params};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::{EventView, ItemView, ProjectRow, Store, WorkerView};
+use crate::engine::{Item, ItemId, Pipeline, ProjectId};
+
+/// One project, or all of them.
+pub type Scope = Option<ProjectId>;
+
+/// Which events to read.
+#[derive(Debug, Clone, Copy)]
+pub struct Page {
+    pub scope: Scope,
+    pub item: Option<ItemId>,
+    pub after: i64,
+}
+
+const PAGE_SIZE: u32 = 2000;
+const WHOLE_ITEMS: &str = "SELECT item_states.body, item_specs.body, pipeline
+                           FROM items JOIN item_states USING (id) JOIN item_specs USING (id)";
+
+fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+    Ok(serde_json::from_str(row.get_ref(column)?.as_str()?)?)
+}
+
+/// The scope as a range of project ids, which an index can serve.
+fn range(scope: Scope) -> (u32, u32) {
+    scope.map_or((0, u32::MAX), |id| (id.0, id.0))
+}
+
+impl Store {
+    fn rows<T>(
+        &self,
+        sql: &str,
+        parameters: impl Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.connection.prepare_cached(sql)?.query_and_then(parameters, read)?.collect()
+    }
+
+    pub fn projects(&self) -> Result<Vec<ProjectRow>> {
+        self.rows("SELECT id, location, mode, config FROM projects ORDER BY id", [], |row| {
+            Ok(ProjectRow {
+                id: ProjectId(row.get(0)?),
+                location: json(row, 1)?,
+                mode: json(row, 2)?,
+                config: row.get(3)?,
+            })
+        })
+    }
+
+    pub fn last_item(&self) -> Result<u32> {
+        Ok(self
+            .connection
+            .query_row("SELECT coalesce(max(id), 0) FROM items", [], |row| row.get(0))?)
+    }
+
+    pub fn last_event(&self) -> Result<i64> {
+        Ok(self
+            .connection
+            .query_row("SELECT coalesce(max(seq), 0) FROM events", [], |row| row.get(0))?)
+    }
+
+    pub fn open_items(&self) -> Result<Vec<Item>> {
+        self.rows(&format!("{WHOLE_ITEMS} WHERE open"), [], |row| self.whole_item(row))
+    }
+
+    pub fn item(&self, id: ItemId) -> Result<Option<Item>> {
+        Ok(self
+            .rows(&format!("{WHOLE_ITEMS} WHERE id = ?1"), [id.0], |row| self.whole_item(row))?
+            .pop())
+    }
+
+    fn whole_item(&self, row: &Row) -> Result<Item> {
+        Ok(Item { spec: json(row, 1)?, pipeline: self.pipeline(row.get(2)?)?, ..json(row, 0)? })
+    }
+
+    fn pipeline(&self, hash: String) -> Result<Arc<Pipeline>> {
+        if let Some(known) = self.pipelines.borrow().get(&hash) {
+            return Ok(known.clone());
+        }
+        let found = self
+            .rows("SELECT body FROM pipelines WHERE hash = ?1", [&hash], |row| json(row, 0))?
+            .pop();
+        let pipeline: Arc<Pipeline> = found.context("an item's pipeline is missing")?;
+        self.pipelines.borrow_mut().insert(hash, pipeline.clone());
+        Ok(pipeline)
+    }
+
+    pub fn item_view(&self, id: ItemId) -> Result<Option<ItemView>> {
+        Ok(self.rows("SELECT view FROM items WHERE id = ?1", [id.0], |row| json(row, 0))?.pop())
+    }
+
+    /// Every item's view as it is stored, for printing without being parsed.
+    pub fn raw_item_views(&self, scope: Scope) -> Result<Vec<Box<RawValue>>> {
+        let sql = "SELECT view FROM items NOT INDEXED WHERE project BETWEEN ?1 AND ?2 ORDER BY id";
+        self.rows(sql, range(scope), |row| json(row, 0))
+    }
+
+    /// Up to `limit` of a project's items with this status: the oldest or the newest.
+    pub fn item_views(
+        &self,
+        project: ProjectId,
+        status: &str,
+        newest: bool,
+        limit: u32,
+    ) -> Result<Vec<ItemView>> {
+        let order = if newest { "DESC" } else { "ASC" };
+        let sql = format!(
+            "SELECT view FROM items WHERE project = ?1 AND status = ?2 ORDER BY id {order} LIMIT ?3"
+        );
+        self.rows(&sql, params![project.0, status, limit], |row| json(row, 0))
+    }
+
+    pub fn count(&self, project: ProjectId, status: &str) -> Result<u32> {
+        let sql = "SELECT count(*) FROM items WHERE project = ?1 AND status = ?2";
+        Ok(self
+            .connection
+            .prepare_cached(sql)?
+            .query_row(params![project.0, status], |row| row.get(0))?)
+    }
+
+    pub fn open_ids(&self, project: ProjectId) -> Result<Vec<ItemId>> {
+        let sql = "SELECT id FROM items WHERE project = ?1 AND status NOT IN ('done', 'failed', 'cancelled')";
+        self.rows(sql, [project.0], |row| Ok(ItemId(row.get(0)?)))
+    }
+
+    pub fn workers(&self, scope: Scope) -> Result<Vec<WorkerView>> {
+        let sql = "SELECT worker FROM items INDEXED BY items_with_workers
+                   WHERE worker IS NOT NULL AND project BETWEEN ?1 AND ?2 ORDER BY id";
+        self.rows(sql, range(scope), |row| json(row, 0))
+    }
+
+    /// The next events, in order. Call again from the last one until none come.
+    pub fn events(&self, page: Page) -> Result<Vec<EventView>> {
+        let filter = if page.item.is_some() { "item = ?4" } else { "?4 IS NULL" };
+        let sql = format!(
+            "SELECT seq, at, item, body FROM events
+             WHERE seq > ?1 AND project BETWEEN ?2 AND ?3 AND {filter} ORDER BY seq LIMIT {PAGE_SIZE}"
+        );
+        let (first, last) = range(page.scope);
+        self.rows(&sql, params![page.after, first, last, page.item.map(|id| id.0)], |row| {
+            Ok(EventView {
+                seq: row.get(0)?,
+                at: row.get_ref(1)?.as_str()?.parse()?,
+                item: row.get::<_, Option<u32>>(2)?.map(ItemId),
+                event: json(row, 3)?,
+            })
+        })
+    }
+}

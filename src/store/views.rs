@@ -1,0 +1,99 @@
+//! The shapes that `--json` prints. They are computed from an item whenever it is stored.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Event, Item, ItemId, SessionId, Size, WorkerState};
+use crate::host::home::{Home, ItemKey};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ItemView {
+    pub id: ItemId,
+    pub project: PathBuf,
+    pub title: String,
+    pub status: String,
+    pub stage: String,
+    pub step: String,
+    /// The current step's place in the pipeline, from 1, and the number of steps.
+    pub position: usize,
+    pub steps: usize,
+    pub attempts: u32,
+    pub rounds: u32,
+    pub continuations: u32,
+    /// Whether midwatch ran at least one check on the branch's tree, and all passed.
+    pub verified: bool,
+    pub checks: Vec<String>,
+    pub branch: Option<String>,
+    pub commit: Option<String>,
+    pub worktree: Option<PathBuf>,
+    pub cost_usd: f64,
+    pub reason: Option<String>,
+    pub flags: Vec<String>,
+    pub size: Option<Size>,
+    pub priority: i32,
+    pub after: Option<ItemId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WorkerView {
+    pub item: ItemId,
+    pub state: WorkerState,
+    pub pane: Option<String>,
+    pub runner_pid: Option<u32>,
+    pub agent_pid: Option<u32>,
+    pub session_id: Option<SessionId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct EventView {
+    pub seq: i64,
+    pub at: Timestamp,
+    pub item: Option<ItemId>,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+impl ItemView {
+    pub fn of(item: &Item, project: PathBuf, home: &Home) -> ItemView {
+        let (stage, step) = item.step().stage_and_step();
+        ItemView {
+            id: item.id,
+            project,
+            title: item.spec.title.clone(),
+            status: item.status.name().into(),
+            stage: stage.into(),
+            step: step.into(),
+            position: item.position + 1,
+            steps: item.pipeline.steps.len(),
+            attempts: item.attempts,
+            rounds: item.rounds,
+            continuations: 0,
+            verified: !item.passed().is_empty(),
+            checks: item.passed().to_vec(),
+            branch: item.branch.as_ref().map(|branch| branch.name.clone()),
+            commit: item.branch.as_ref().map(|branch| branch.head.commit.clone()),
+            worktree: item.branch.as_ref().map(|_| home.worktree(&ItemKey::of(item))),
+            cost_usd: (item.cost_usd * 1e6).round() / 1e6,
+            reason: item.status.reason(),
+            flags: item.survey.as_ref().map(|survey| survey.flags.clone()).unwrap_or_default(),
+            size: item.size,
+            priority: item.spec.priority,
+            after: item.after,
+        }
+    }
+}
+
+impl WorkerView {
+    pub fn of(item: &Item) -> Option<WorkerView> {
+        item.worker.as_ref().map(|worker| WorkerView {
+            item: item.id,
+            state: worker.state(),
+            pane: worker.pane.clone(),
+            runner_pid: worker.runner_pid,
+            agent_pid: worker.agent_pid,
+            session_id: worker.session.clone(),
+        })
+    }
+}

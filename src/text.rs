@@ -1,0 +1,64 @@
+//! Outside text, made safe and short enough to show.
+
+/// Text that cannot move a cursor, set a title or reorder a line. Newlines and tabs stay.
+pub fn harmless(text: &str) -> String {
+    let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let shown = |c: char| match c {
+        '\n' | '\t' => Some(c),
+        '\r' => None,
+        _ if c.is_control() || is_bidi(c) => Some('\u{fffd}'),
+        _ => Some(c),
+    };
+    console::strip_ansi_codes(text).chars().filter_map(shown).collect()
+}
+
+/// Harmless text on one line of at most `width` columns.
+pub fn one_line(text: &str, width: usize) -> String {
+    let words = harmless(head(text, width * 16)).split_whitespace().collect::<Vec<_>>().join(" ");
+    console::truncate_str(&words, width, "…").into_owned()
+}
+
+pub fn head(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// At most the last `bytes`, from the start of a line where there is one.
+pub fn tail(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let end = &text[text.ceil_char_boundary(text.len() - bytes)..];
+    format!("[…]\n{}", end.split_once('\n').map_or(end, |(_, rest)| rest))
+}
+
+/// Puts a backslash before each of the `special` characters.
+pub fn escaped(text: &str, special: &str) -> String {
+    text.chars().flat_map(|c| [special.contains(c).then_some('\\'), Some(c)]).flatten().collect()
+}
+
+pub fn local_time(time: jiff::Timestamp, format: &str) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_do_not_survive() {
+        let shown = harmless("a\x1b[2Jb\x1b]0;title\x07c\u{9b}d\re\u{202e}f\n\tg\x1bPtmux;\x1b\\");
+        assert!(!shown.contains(['\x1b', '\x07', '\u{9b}', '\r', '\u{202e}']), "{shown:?}");
+        assert!(shown.starts_with("ab") && shown.contains("f\n\tg"), "{shown:?}");
+    }
+
+    #[test]
+    fn cuts_fall_between_characters() {
+        assert_eq!(head("日本語", 4), "日");
+        assert_eq!(tail("一行目\n二行目\n三行目", 14), "[…]\n三行目");
+        assert_eq!(one_line("日本語\nの文", 7), "日本語…");
+    }
+}

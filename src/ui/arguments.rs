@@ -1,0 +1,175 @@
+//! Commands and flags. The doc comments are the help text.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Duration;
+use crate::engine::{Effort, ItemId};
+
+/// Keeps coding agents working through the night, and leaves verified branches.
+#[derive(Parser)]
+#[command(name = "midwatch", version)]
+#[command(after_help = "Try it with no account:  midwatch demo\n\
+                        Then, in a repository:   midwatch run \"Fix the date parser\" --bounded")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub verb: Verb,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Write midwatch.yaml, with the checks and set-up that are detected
+    Init {
+        /// Replace an existing file
+        #[arg(long)]
+        force: bool,
+    },
+    /// Queue a task and print its id
+    Add(Add),
+    /// Queue tasks, start work and follow it (Ctrl-C only stops following)
+    #[command(visible_alias = "summon")]
+    Run(Run),
+    /// Show the items and workers, or one item in full
+    Status {
+        id: Option<ItemId>,
+        /// Show every project and every item
+        #[arg(long)]
+        all: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what an item's agent and checks said and did
+    Logs {
+        id: ItemId,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the event log
+    History(History),
+    /// Watch the workers in tmux
+    Attach { id: Option<ItemId> },
+    /// Pause an item, or this whole project, now. Work so far is kept
+    Pause { id: Option<ItemId> },
+    /// Go on with a paused item, or with all of this project's
+    Resume { id: Option<ItemId> },
+    /// Set a failed, stalled, waiting or cancelled item going again, at the step it had reached
+    Retry { id: ItemId },
+    /// Give an item up. Its branch and files are kept
+    Cancel { id: ItemId },
+    /// End this project's workers and pause its items
+    #[command(visible_alias = "dismiss")]
+    Stop {
+        /// Stop every project, the tmux server and the daemon
+        #[arg(long)]
+        daemon: bool,
+    },
+    /// Run the daemon in the foreground. Other commands start it when they need it
+    Daemon {
+        #[arg(long, hide = true)]
+        detached: bool,
+    },
+    /// Watch a scripted agent work on a scratch project. Needs no account
+    Demo,
+
+    #[command(hide = true)]
+    Runner { item: String, launch: String },
+    #[command(hide = true)]
+    Overview { project: u32 },
+    #[command(hide = true)]
+    ScriptedAgent {
+        script: PathBuf,
+        #[arg(long)]
+        model: Option<String>,
+        #[arg(long)]
+        resume: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Add {
+    /// What to do, or - to read it from stdin
+    pub task: String,
+    #[command(flatten)]
+    pub options: TaskOptions,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args, Default)]
+pub struct Run {
+    /// What to do, or - to read it from stdin. Without it, works on what is queued
+    pub task: Option<String>,
+    /// Queue the tasks in a Markdown list or a YAML file
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// End when nothing more can move. Exits 0 if every item is done, else 1
+    #[arg(long)]
+    pub bounded: bool,
+    /// Start the work and return
+    #[arg(long)]
+    pub detach: bool,
+    /// Print only the result, as `status --json` would
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub options: TaskOptions,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Task options")]
+pub struct TaskOptions {
+    /// What done means. Reviews judge the change against it
+    #[arg(long, value_name = "TEXT")]
+    pub accept: Option<String>,
+    /// A command that must pass, besides the project's checks. May be repeated
+    #[arg(long, value_name = "CMD")]
+    pub check: Vec<String>,
+    /// Wait for this item, and build on its branch
+    #[arg(long, value_name = "ID")]
+    pub after: Option<ItemId>,
+    /// Higher goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+    /// full, quick, task, or one from midwatch.yaml
+    #[arg(long, value_name = "NAME")]
+    pub pipeline: Option<String>,
+    /// Use this model for every step
+    #[arg(long)]
+    pub model: Option<String>,
+    /// How hard the model thinks
+    #[arg(long, value_parser = effort())]
+    pub effort: Option<Effort>,
+    /// The time limit for each of the agent's turns, such as 90m
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// Only this item's events
+    pub id: Option<ItemId>,
+    /// Only events after this sequence number
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub since: i64,
+    /// Keep printing events as they happen
+    #[arg(long)]
+    pub follow: bool,
+    /// Every project's events
+    #[arg(long)]
+    pub all: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn effort() -> impl TypedValueParser<Value = Effort> {
+    let named = |name: String| {
+        Effort::ALL.into_iter().find(|effort| effort.name() == name).ok_or("unknown")
+    };
+    PossibleValuesParser::new(Effort::ALL.map(Effort::name)).try_map(named)
+}

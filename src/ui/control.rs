@@ -1,0 +1,90 @@
+//! `pause`, `resume`, `retry`, `cancel` and `stop`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::place::{self, Configured, Place};
+use super::{history, preflight};
+use crate::daemon::client;
+use crate::daemon::protocol::{ItemAction, ProjectAction, Request};
+use crate::engine::{ItemId, ProjectId};
+use crate::store::{Store, WorkerView};
+
+const WIND_DOWN: Duration = Duration::from_secs(30);
+
+pub async fn item(place: &Place, id: ItemId, action: ItemAction) -> Result<()> {
+    let store = place.store()?;
+    let (_, project) = place::item(&store, id)?;
+    let sets_going = matches!(action, ItemAction::Resume | ItemAction::Retry);
+    if sets_going {
+        let project = Configured::find(&project.location.root).await?;
+        preflight::capture(&place.home, &project).await?;
+        client::request(
+            &place.home,
+            &Request::Project { project: project.registration, action: ProjectAction::Refresh },
+        )
+        .await?;
+    }
+    client::request(&place.home, &Request::Item { id, action }).await?;
+    if !sets_going {
+        wait_for_workers(place, &store, project.id, |worker| worker.item == id).await?;
+    }
+    let (item, _) = place::item(&store, id)?;
+    let kept = item
+        .branch
+        .filter(|_| !sets_going)
+        .map(|branch| format!(" Its work so far is kept, on {}.", branch.name));
+    Ok(say!("{id} is {}.{}", item.status.name(), kept.unwrap_or_default()))
+}
+
+pub async fn hold(place: &Place, stop: bool) -> Result<()> {
+    let store = place.store()?;
+    let project = place.require_project(&store)?.id;
+    client::request(&place.home, &Request::Hold { project, stop }).await?;
+    wait_for_workers(place, &store, project, |_| true).await?;
+    let paused = crate::text::count(store.count(project, "paused")? as usize, "item");
+    let (word, next) = if stop { ("Stopped", "run") } else { ("Paused", "resume") };
+    Ok(say!("{word}, with {paused} held. To go on: midwatch {next}"))
+}
+
+pub async fn resume(place: &Place) -> Result<()> {
+    place.require_project(&place.store()?)?;
+    let project = Configured::find(&place.folder).await?;
+    preflight::capture(&place.home, &project).await?;
+    let request = Request::Project { project: project.registration, action: ProjectAction::Resume };
+    client::request(&place.home, &request).await?;
+    Ok(say!("Resumed. See `midwatch status` or `midwatch attach`."))
+}
+
+pub async fn stop_daemon(place: &Place) -> Result<()> {
+    // With no daemon, there may still be workers, or a project that the next one would start.
+    let store = place.store()?;
+    let active = !store.workers(None)?.is_empty()
+        || store.projects()?.iter().any(|project| project.mode.is_running());
+    if client::daemon_pid(&place.home).is_none() && !active {
+        return Ok(say!("The daemon is not running."));
+    }
+    client::request(&place.home, &Request::Shutdown).await?;
+    Ok(say!("Stopped the workers, the tmux server and the daemon."))
+}
+
+/// Returns once the chosen workers have saved their work and gone.
+async fn wait_for_workers(
+    place: &Place,
+    store: &Store,
+    project: ProjectId,
+    chosen: impl Fn(&WorkerView) -> bool,
+) -> Result<()> {
+    let gone = async {
+        let mut watch = None;
+        while store.workers(Some(project))?.iter().any(&chosen) {
+            history::news(place, &mut watch).await;
+        }
+        Ok(())
+    };
+    let late = || {
+        anyhow::anyhow!("a worker has been told to stop, but has not yet. See `midwatch status`")
+    };
+    tokio::time::timeout(WIND_DOWN, gone).await.unwrap_or_else(|_| Err(late()))
+}

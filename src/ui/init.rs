@@ -1,0 +1,27 @@
+//! `init`: the only writer of `midwatch.yaml`.
+
+use anyhow::{Context, Result, bail};
+
+use super::{describe, place};
+use crate::config::{FILE_NAME, detect};
+use crate::host::project;
+use crate::problem::Problem;
+
+pub async fn init(force: bool) -> Result<()> {
+    let folder = place::current_folder()?;
+    let Some(root) = project::root_of(&folder) else {
+        return project::Location::find(&folder).await.map(drop);
+    };
+    let file = root.join(FILE_NAME);
+    if file.exists() && !force {
+        let cause = format!("{} already exists", file.display());
+        bail!(Problem::new(cause, "edit it, or replace it: midwatch init --force"));
+    }
+    let found = detect::detect(root);
+    std::fs::write(&file, found.to_config())
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    say!("Wrote {}", file.display());
+    say!("{}", describe::checks_and_setup(&found.checks, &found.setup));
+    say!("Next: midwatch run \"your task\" --bounded");
+    Ok(())
+}

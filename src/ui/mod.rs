@@ -1,0 +1,95 @@
+//! The command line.
+
+/// Prints a line, and passes a closed pipe up as an error where `println!` would panic.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stdout(), $($argument)*)?
+    }};
+}
+
+mod add;
+mod arguments;
+mod attach;
+mod control;
+mod demo;
+mod describe;
+mod detail;
+mod follow;
+mod history;
+mod init;
+mod place;
+mod preflight;
+mod run;
+mod service;
+mod status;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use console::style;
+
+use crate::daemon::protocol::ItemAction;
+use crate::engine::{LaunchId, ProjectId};
+use crate::host::home::ItemKey;
+use crate::problem::Problem;
+use crate::{agent, runner, text};
+use arguments::{Arguments, Verb};
+use place::Place;
+
+pub fn main() -> ExitCode {
+    let verb = Arguments::parse().verb;
+    let result = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result =
+        result.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(dispatch(verb)));
+    result.unwrap_or_else(|error| {
+        let closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
+        if error.downcast_ref().is_some_and(closed_pipe) {
+            // What a shell shows for SIGPIPE. The command did not finish, so this is not 0.
+            return ExitCode::from(141);
+        }
+        eprintln!(
+            "{} {}",
+            style("Error:").for_stderr().red().bold(),
+            text::harmless(&format!("{error:#}"))
+        );
+        ExitCode::from(if error.is::<Problem>() { 2 } else { 1 })
+    })
+}
+
+async fn dispatch(verb: Verb) -> Result<ExitCode> {
+    match verb {
+        Verb::Run(arguments) => return run::run(&Place::here()?, arguments).await,
+        Verb::Demo => return demo::demo().await,
+        Verb::Init { force } => init::init(force).await,
+        Verb::Add(arguments) => add::add(&Place::here()?, arguments).await,
+        Verb::Status { id: Some(id), json, .. } => detail::show(&Place::here()?, id, json),
+        Verb::Status { id: None, all, json } => status::show(&Place::here()?, all, json),
+        Verb::Logs { id, json } => detail::logs(&Place::here()?, id, json),
+        Verb::History(arguments) => history::history(&Place::here()?, arguments).await,
+        Verb::Attach { id } => attach::attach(&Place::here()?, id).await,
+        Verb::Pause { id: Some(id) } => control::item(&Place::here()?, id, ItemAction::Pause).await,
+        Verb::Pause { id: None } => control::hold(&Place::here()?, false).await,
+        Verb::Resume { id: Some(id) } => {
+            control::item(&Place::here()?, id, ItemAction::Resume).await
+        }
+        Verb::Resume { id: None } => control::resume(&Place::here()?).await,
+        Verb::Retry { id } => control::item(&Place::here()?, id, ItemAction::Retry).await,
+        Verb::Cancel { id } => control::item(&Place::here()?, id, ItemAction::Cancel).await,
+        Verb::Stop { daemon: false } => control::hold(&Place::here()?, true).await,
+        Verb::Stop { daemon: true } => control::stop_daemon(&Place::here()?).await,
+        Verb::Daemon { detached } => service::daemon(detached).await,
+        Verb::Runner { item, launch } => {
+            runner::run(Place::here()?.home, ItemKey(item), LaunchId(launch)).await
+        }
+        Verb::Overview { project } => history::overview(&Place::here()?, ProjectId(project)).await,
+        Verb::ScriptedAgent { script, resume, .. } => agent::scripted::run(script, resume),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    say!("{}", serde_json::to_string(value)?);
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! `status`: every item in a line. It reads the database, so it works while the daemon is down.
+
+use anyhow::Result;
+use console::{Alignment, pad_str, style};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::describe;
+use super::place::Place;
+use crate::config::{self, Config};
+use crate::daemon::client;
+use crate::store::{ItemView, ProjectRow, Store, WorkerView};
+use crate::text::{self, harmless};
+
+/// What needs the user comes first.
+const STATUSES: [&str; 8] =
+    ["waiting", "stalled", "failed", "running", "queued", "paused", "done", "cancelled"];
+const SHOWN_PER_STATUS: u32 = 20;
+
+#[derive(Serialize)]
+struct Status<'a, T> {
+    daemon: Value,
+    cooldown_until: Option<jiff::Timestamp>,
+    projects: Vec<Value>,
+    items: &'a [T],
+    workers: Vec<WorkerView>,
+}
+
+pub fn show(place: &Place, all: bool, json: bool) -> Result<()> {
+    let store = place.store()?;
+    store.snapshot(|| {
+        let projects = place.shown_projects(&store, all)?;
+        if json {
+            let items = match &projects[..] {
+                [] => Vec::new(),
+                [one] => store.raw_item_views(Some(one.id))?,
+                _ => store.raw_item_views(None)?,
+            };
+            return print_json(place, &store, &projects, &items);
+        }
+        let pid = client::daemon_pid(&place.home);
+        let mut lines = vec![pid.map_or("The daemon is not running.".into(), |pid| {
+            format!("The daemon is running (pid {pid}).")
+        })];
+        for project in &projects {
+            lines.extend(project_lines(&store, project, all, pid.is_some())?);
+        }
+        if projects.is_empty() {
+            lines
+                .push("No items here yet. Start with: midwatch run \"your task\" --bounded".into());
+        }
+        Ok(say!("{}", lines.join("\n")))
+    })
+}
+
+pub fn print_json(
+    place: &Place,
+    store: &Store,
+    projects: &[ProjectRow],
+    items: &[impl Serialize],
+) -> Result<()> {
+    super::print_json(&document(place, store, projects, items)?)
+}
+
+pub fn document<T: Serialize>(
+    place: &Place,
+    store: &Store,
+    projects: &[ProjectRow],
+    items: &[T],
+) -> Result<impl Serialize> {
+    let pid = client::daemon_pid(&place.home);
+    let mut workers = Vec::new();
+    for project in projects {
+        workers.extend(store.workers(Some(project.id))?);
+    }
+    let project = |row: &ProjectRow| json!({"root": row.location.root, "state": row.mode.name(), "config_error": config_error(row)});
+    let daemon = json!({"running": pid.is_some(), "pid": pid});
+    Ok(Status {
+        daemon,
+        cooldown_until: None,
+        projects: projects.iter().map(project).collect(),
+        items,
+        workers,
+    })
+}
+
+fn config_error(project: &ProjectRow) -> Option<String> {
+    let root = &project.location.root;
+    let edited =
+        config::read(root).transpose().filter(|text| text.as_ref() != Ok(&project.config))?;
+    let problem = edited.and_then(|text| Config::parse(&text, root)).err()?;
+    Some(format!("{} ({})", problem.cause, problem.hint))
+}
+
+fn project_lines(
+    store: &Store,
+    project: &ProjectRow,
+    all: bool,
+    daemon_runs: bool,
+) -> Result<Vec<String>> {
+    let root = harmless(&project.location.root.display().to_string());
+    let mut lines = vec![format!("\n{} ({})", style(root).bold(), project.mode.name())];
+    if let Some(error) = config_error(project) {
+        lines.push(
+            style(format!("Keeping the last good config: {}", harmless(&error))).red().to_string(),
+        );
+    }
+    let (mut views, mut hidden) = (Vec::new(), Vec::new());
+    for status in STATUSES {
+        let newest = ["done", "failed", "cancelled"].contains(&status);
+        let limit = if all { u32::MAX } else { SHOWN_PER_STATUS };
+        let mut found = store.item_views(project.id, status, newest, limit)?;
+        if found.len() as u32 == limit
+            && let more @ 1.. = store.count(project.id, status)? - limit
+        {
+            hidden.push(format!("{more} {status}"));
+        }
+        found.sort_by_key(|view| view.id);
+        views.extend(found);
+    }
+    lines.extend(table(&views));
+    if !hidden.is_empty() {
+        lines.push(format!("Not shown: {}. See them with --all.", hidden.join(", ")));
+    }
+    let has_work =
+        views.iter().any(|view| ["queued", "running", "paused"].contains(&&*view.status));
+    if has_work && !(daemon_runs && project.mode.is_running()) {
+        lines.push("Nothing new starts until: midwatch resume".into());
+    }
+    Ok(lines)
+}
+
+fn table(views: &[ItemView]) -> Vec<String> {
+    let cells = |view: &ItemView| {
+        let step = match view.status.as_str() {
+            "done" => view.branch.clone().unwrap_or_default(),
+            _ => format!("{}/{}", view.stage, view.step),
+        };
+        [
+            view.id.to_string(),
+            describe::status(view).to_string(),
+            describe::dollars(view.cost_usd),
+            step,
+        ]
+    };
+    let rows: Vec<_> = views.iter().map(cells).collect();
+    let widths = [0, 1, 2, 3]
+        .map(|n| rows.iter().map(|row| console::measure_text_width(&row[n])).max().unwrap_or(0));
+    let screen =
+        console::Term::stdout().size_checked().map_or(200, |(_, columns)| columns as usize);
+    let mut lines = Vec::new();
+    for (view, row) in views.iter().zip(&rows) {
+        let padded = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None) + "  ");
+        let room = screen.saturating_sub(widths.iter().sum::<usize>() + 8).max(24);
+        lines.push(padded.collect::<String>() + &text::one_line(&view.title, room));
+        let after = view.after.filter(|_| view.status == "queued" && view.branch.is_none());
+        let notes = view.reason.iter().cloned().chain(after.map(|id| format!("after {id}")));
+        let notes =
+            notes.chain(view.flags.iter().map(|flag| format!("look twice: the diff {flag}")));
+        lines.extend(
+            notes.map(|note| format!("         {}", text::one_line(&note, screen.max(40) - 9))),
+        );
+    }
+    lines
+}

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{Pipeline, Policy};
 use crate::problem::Problem;
 pub use yaml::parse as parse_yaml;
-use yaml::{TextOr, one_or_many};
+use yaml::{TextOr, one_or_many, or_default};
 
 pub const FILE_NAME: &str = "midwatch.yaml";
 const MAX_BYTES: u64 = 1 << 20;
@@ -32,20 +32,24 @@ pub struct Config {
     pub setup: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
     pub copy: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
     pub env: BTreeMap<String, String>,
     pub base: Option<String>,
     pub workers: NonZeroUsize,
     pub pipeline: String,
     /// Items carry their own pipeline, so a runner is never sent these.
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing, deserialize_with = "or_default")]
     pipelines: BTreeMap<String, Vec<TextOr<pipelines::StepEntry>>>,
     pub max_attempts: NonZeroU32,
     pub permissions: Profile,
     #[serde(deserialize_with = "one_or_many")]
     pub allowed_tools: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
     pub sandbox: Sandbox,
     pub ship: Ship,
+    #[serde(deserialize_with = "or_default")]
     pub timeouts: Timeouts,
+    #[serde(deserialize_with = "or_default")]
     pub agents: Agents,
 }
 

@@ -10,6 +10,18 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use crate::problem::Problem;
+use crate::text::one_line;
+
+const PLAIN_WORDS: [(&str, &str); 8] = [
+    ("invalid u64", "expected a whole number"),
+    ("invalid u32", "expected a whole number"),
+    ("invalid i32", "expected a whole number"),
+    ("a nonzero usize", "1 or more"),
+    ("a nonzero u32", "1 or more"),
+    ("mapping start", "`key: value` lines"),
+    ("sequence start", "a list"),
+    ("string scalar", "text"),
+];
 
 pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problem> {
     serde_saphyr::from_str(text).map_err(|error| {
@@ -25,11 +37,22 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problem>
                 format!("duplicate key `{}`", key.as_deref().unwrap_or("?")),
                 "keep one of the two, or merge them".into(),
             ),
-            _ => (
-                UserMessageFormatter.format_message(error).into_owned(),
-                "correct that line; text that holds `: ` or starts with a symbol needs quotes"
-                    .into(),
-            ),
+            _ => {
+                let said = UserMessageFormatter.format_message(error).into_owned();
+                let plain =
+                    PLAIN_WORDS.iter().fold(said, |said, (from, to)| said.replace(from, to));
+                let line = error
+                    .location()
+                    .and_then(|at| text.lines().nth((at.line() as usize).saturating_sub(1)));
+                let line =
+                    line.map_or("the file".into(), |line| format!("`{}`", one_line(line, 80)));
+                (
+                    plain,
+                    format!(
+                        "correct {line}. Text that holds `: ` or starts with a symbol needs quotes"
+                    ),
+                )
+            }
         };
         let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
         Problem::new(format!("{}{line}: {cause}", path.display()), hint)
@@ -95,4 +118,11 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
         Some(TextOr::Text(one)) => vec![one],
         Some(TextOr::Full(many)) => many,
     })
+}
+
+/// Lets a key stand with nothing under it, as it does when its lines are commented out.
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }

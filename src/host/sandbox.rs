@@ -20,6 +20,8 @@ pub struct Confinement {
     /// Stays read-only even inside a writable folder.
     pub read_only: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
+    /// Credentials that the user has opened, which the CLI would hide by itself.
+    pub opened: Vec<PathBuf>,
     pub unix_sockets: bool,
 }
 

@@ -42,6 +42,7 @@ impl Runner {
             writable: [own, expand(&site.config.sandbox.allow_write)].concat(),
             read_only: vec![site.location.git_dir.clone(), worktree.join(".git")],
             hidden,
+            opened,
             unix_sockets: site.config.sandbox.unix_sockets,
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::place::{self, Configured, Place};
-use super::{history, preflight};
+use super::{history, preflight, print};
 use crate::daemon::client;
 use crate::daemon::protocol::{ItemAction, ProjectAction, Request};
 use crate::engine::{ItemId, ProjectId};
@@ -35,7 +35,7 @@ pub async fn item(place: &Place, id: ItemId, action: ItemAction) -> Result<()> {
         .branch
         .filter(|_| !sets_going)
         .map(|branch| format!(" Its work so far is kept, on {}.", branch.name));
-    Ok(say!("{id} is {}.{}", item.status.name(), kept.unwrap_or_default()))
+    print(format!("{id} is {}.{}", item.status.name(), kept.unwrap_or_default()))
 }
 
 pub async fn hold(place: &Place, stop: bool) -> Result<()> {
@@ -45,7 +45,7 @@ pub async fn hold(place: &Place, stop: bool) -> Result<()> {
     wait_for_workers(place, &store, project, |_| true).await?;
     let paused = crate::text::count(store.count(project, "paused")? as usize, "item");
     let (word, next) = if stop { ("Stopped", "run") } else { ("Paused", "resume") };
-    Ok(say!("{word}, with {paused} held. To go on: midwatch {next}"))
+    print(format!("{word}, with {paused} held. To go on: midwatch {next}"))
 }
 
 pub async fn resume(place: &Place) -> Result<()> {
@@ -54,7 +54,7 @@ pub async fn resume(place: &Place) -> Result<()> {
     preflight::capture(&place.home, &project).await?;
     let request = Request::Project { project: project.registration, action: ProjectAction::Resume };
     client::request(&place.home, &request).await?;
-    Ok(say!("Resumed. See `midwatch status` or `midwatch attach`."))
+    print("Resumed. See `midwatch status` or `midwatch attach`.")
 }
 
 pub async fn stop_daemon(place: &Place) -> Result<()> {
@@ -63,10 +63,10 @@ pub async fn stop_daemon(place: &Place) -> Result<()> {
     let active = !store.workers(None)?.is_empty()
         || store.projects()?.iter().any(|project| project.mode.is_running());
     if client::daemon_pid(&place.home).is_none() && !active {
-        return Ok(say!("The daemon is not running."));
+        return print("The daemon is not running.");
     }
     client::request(&place.home, &Request::Shutdown).await?;
-    Ok(say!("Stopped the workers, the tmux server and the daemon."))
+    print("Stopped the workers, the tmux server and the daemon.")
 }
 
 /// Returns once the chosen workers have saved their work and gone.

@@ -57,7 +57,7 @@ impl Follower<'_> {
                     }),
                 );
                 match describe::progress(view).filter(|_| !self.quiet) {
-                    Some(line) => bars.all.suspend(|| anyhow::Ok(say!("{line}"))),
+                    Some(line) => bars.all.suspend(|| super::print(line)),
                     None => Ok(()),
                 }
             })?;

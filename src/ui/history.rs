@@ -58,9 +58,7 @@ pub async fn overview(place: &Place, project: ProjectId) -> Result<()> {
     while place::project(&store, project)?.mode.is_running()
         || !store.workers(Some(project))?.is_empty()
     {
-        read_on(&store, &mut page, |view| {
-            describe::progress(view).map_or(Ok(()), |line| Ok(say!("{line}")))
-        })?;
+        read_on(&store, &mut page, |view| describe::progress(view).map_or(Ok(()), super::print))?;
         news(place, &mut watch).await;
     }
     Ok(())

@@ -1,11 +1,9 @@
 //! The command line.
 
-/// Prints a line, and passes a closed pipe up as an error where `println!` would panic.
 macro_rules! say {
-    ($($argument:tt)*) => {{
-        use std::io::Write;
-        writeln!(std::io::stdout(), $($argument)*)?
-    }};
+    ($($argument:tt)*) => {
+        $crate::ui::print(format!($($argument)*))?
+    };
 }
 
 mod add;
@@ -24,6 +22,7 @@ mod run;
 mod service;
 mod status;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -89,7 +88,11 @@ async fn dispatch(verb: Verb) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints a line, and passes a closed pipe up as an error where `println!` would panic.
+fn print(line: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{line}")?)
+}
+
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    say!("{}", serde_json::to_string(value)?);
-    Ok(())
+    print(serde_json::to_string(value)?)
 }

@@ -1,7 +1,5 @@
 //! What must hold before any money is spent.
 
-use std::path::Path;
-
 use anyhow::{Result, bail};
 
 use super::place::Configured;
@@ -61,9 +59,7 @@ pub async fn capture(home: &Home, project: &Configured) -> Result<String> {
         if config.permissions != Profile::Sandbox {
             return Ok(());
         }
-        [&home.root, &project.location().git_dir]
-            .into_iter()
-            .try_for_each(|path| check_literal(path))?;
+
         sandbox::try_out(&environment.tools, root).await
     };
     let (tmux, git) =
@@ -73,16 +69,4 @@ pub async fn capture(home: &Home, project: &Configured) -> Result<String> {
     let (base, _) = version.and(login).and(confinement).and(base)?;
     captured.save(home, root)?;
     Ok(base)
-}
-
-/// The CLI reads its sandbox's paths as patterns, and would not protect one that holds these.
-fn check_literal(path: &Path) -> Result<()> {
-    if path.to_string_lossy().contains(['*', '?', '[', ']']) {
-        let cause = format!(
-            "the sandbox cannot protect {}, as its path holds one of * ? [ ]",
-            path.display()
-        );
-        bail!(Problem::new(cause, "rename or move that folder"));
-    }
-    Ok(())
 }

@@ -18,7 +18,8 @@ pub async fn daemon(detached: bool) -> Result<()> {
     match &result {
         // Two commands started one at the same moment, and the other's won.
         Err(error) if error.downcast_ref() == Some(&daemon::already_running()) => {
-            return Ok(tell_starter(Ok(false)));
+            tell_starter(Ok(false));
+            return Ok(());
         }
         Err(error) => tell_starter(Err(format!("{error:#}"))),
         Ok(()) => {}

@@ -49,7 +49,7 @@ pub fn show(place: &Place, all: bool, json: bool) -> Result<()> {
             lines
                 .push("No items here yet. Start with: midwatch run \"your task\" --bounded".into());
         }
-        Ok(say!("{}", lines.join("\n")))
+        super::print(lines.join("\n"))
     })
 }
 

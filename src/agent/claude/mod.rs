@@ -132,6 +132,7 @@ impl Launch<'_> {
                     "allowWrite": confinement.writable,
                     "denyWrite": confinement.read_only,
                     "denyRead": confinement.hidden,
+                    "allowRead": confinement.opened,
                 },
             });
         }

@@ -1,0 +1,12 @@
+//! End-to-end tests: the real binary, tmux, git, SQLite and sandbox, and the pinned Claude Code
+//! against a stand-in API. Each runs sealed, with only loopback. `make test` installs what they need.
+
+mod bad_input;
+mod commands;
+mod confinement;
+mod panes;
+mod pipelines;
+mod real_cli;
+#[path = "../support/mod.rs"]
+pub mod support;
+mod toolchains;

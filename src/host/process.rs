@@ -14,7 +14,7 @@ use sysinfo::{
     Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind,
 };
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use crate::engine::LaunchId;
 
@@ -50,10 +50,17 @@ pub fn own_program() -> Result<std::path::PathBuf> {
 
 /// Runs a program to its end, with `input` on its stdin.
 pub async fn output(command: &mut Command, input: &[u8]) -> Result<Output> {
+    finish(start(command)?, input).await
+}
+
+/// Starts a program whose input is not known yet. Dropping the child closes its stdin.
+pub fn start(command: &mut Command) -> Result<Child> {
     let name = command.as_std().get_program().display().to_string();
-    command.stdin(if input.is_empty() { Stdio::null() } else { Stdio::piped() });
-    command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.spawn().with_context(|| format!("cannot start {name}"))
+}
+
+pub async fn finish(mut child: Child, input: &[u8]) -> Result<Output> {
     let stdin = child.stdin.take();
     let feed = async {
         // A program that stops reading says why in its exit status.

@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use super::environment::{self, Variables, find_program};
 use super::process;
@@ -35,6 +35,23 @@ pub struct Git {
     folder: PathBuf,
     variables: Variables,
     options: Vec<OsString>,
+}
+
+/// A git that has been started, and waits for its input. Starting is half of a short call's
+/// time, so a chain of them starts each early.
+struct Call {
+    name: String,
+    child: Child,
+}
+
+impl Call {
+    async fn bytes(self, input: &[u8]) -> Result<Vec<u8>> {
+        process::successful(process::finish(self.child, input).await?, &self.name)
+    }
+
+    async fn text(self, input: &[u8]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(input).await?).trim_end().into())
+    }
 }
 
 impl Git {
@@ -62,17 +79,15 @@ impl Git {
         command
     }
 
-    async fn bytes(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let output = process::output(&mut self.command(arguments), input).await?;
-        process::successful(output, &format!("`git {}`", arguments[0]))
+    fn start(&self, arguments: &[&str]) -> Result<Call> {
+        Ok(Call {
+            name: format!("`git {}`", arguments[0]),
+            child: process::start(&mut self.command(arguments))?,
+        })
     }
 
     pub async fn text(&self, arguments: &[&str]) -> Result<String> {
-        self.text_from(arguments, b"").await
-    }
-
-    async fn text_from(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes(arguments, input).await?).trim_end().into())
+        self.start(arguments)?.text(b"").await
     }
 
     /// The output of a question that git answers "no" to by failing.

@@ -1,14 +1,13 @@
 //! Reads a branch's whole diff once: its size, its text, and what deserves a second look.
 
 use std::collections::BTreeMap;
-use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use tokio::io::BufReader;
 
 use super::Worktree;
 use crate::engine::Survey;
-use crate::host::{lines, process};
+use crate::host::lines;
 use crate::text;
 
 const MAX_PATCH_BYTES: usize = 60_000;
@@ -43,15 +42,13 @@ const SKIP_OPENINGS: [&str; 8] = [
 impl Worktree {
     pub async fn survey(&self, base: &str, head: &str) -> Result<Survey> {
         let arguments = ["diff-tree", "-r", "-M", "--raw", "--patch", base, head];
-        let mut command = self.git.command(&arguments);
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let mut output = BufReader::new(child.stdout.take().context("git has no stdout")?);
+        let mut call = self.git.start(&arguments)?;
+        let mut output = BufReader::new(call.child.stdout.take().context("git has no stdout")?);
         let mut reader = Reader::new();
         while let Some(line) = lines::next(&mut output, MAX_PATCH_BYTES).await? {
             reader.read(&line);
         }
-        process::successful(child.wait_with_output().await?, "`git diff-tree`")?;
+        call.bytes(b"").await?;
         Ok(reader.finish(head))
     }
 }

@@ -9,8 +9,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Git;
+use super::{Call, Git};
 use crate::engine::Snapshot;
+
+const STAGE: &[&str] = &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
+const UPDATE_REF: &[&str] = &["update-ref", "-m", "midwatch", "--stdin"];
 
 #[derive(Debug, Clone)]
 pub struct Worktree {
@@ -96,11 +99,19 @@ impl Worktree {
         self.git.text(&["update-ref", "--no-deref", "HEAD", "HEAD"]).await.map(drop)
     }
 
-    async fn status(&self) -> Result<Status> {
+    fn start_status(git: &Git) -> Result<Call> {
         // Looking inside a submodule would run git on a config that the agent can write.
         let flags = "status --porcelain=v2 -z --branch --no-ahead-behind --no-renames \
                      --untracked-files=all --ignore-submodules=dirty";
-        let listing = self.git.bytes(&flags.split(' ').collect::<Vec<_>>(), b"").await?;
+        git.start(&flags.split(' ').collect::<Vec<_>>())
+    }
+
+    async fn status(&self) -> Result<Status> {
+        self.read_status(Worktree::start_status(&self.git)?).await
+    }
+
+    async fn read_status(&self, call: Call) -> Result<Status> {
+        let listing = call.bytes(b"").await?;
         let mut status = Status::default();
         for entry in listing.split(|byte| *byte == 0) {
             let field =
@@ -145,29 +156,28 @@ impl Worktree {
             "--directory",
             "--no-empty-directory",
         ];
-        let listing = self.git.bytes(&flags, b"").await?;
+        let listing = self.git.start(&flags)?.bytes(b"").await?;
         let paths = listing.split(|byte| *byte == 0).filter(|path| !path.is_empty());
         Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
     }
 
-    async fn write_tree(git: &Git, status: &Status) -> Result<String> {
+    async fn write_tree(git: &Git, stage: Call, status: &Status) -> Result<String> {
         let paths =
             status.tracked.iter().chain(&status.untracked).filter(|path| !is_repository(path));
         let list: Vec<u8> =
             paths.flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
-        git.bytes(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"], &list)
-            .await?;
+        stage.bytes(&list).await?;
         git.text(&["write-tree"]).await
     }
 
     async fn commit_tree(&self, tree: &str, parents: &[String], message: &str) -> Result<String> {
         let mut arguments = vec!["commit-tree", "--no-gpg-sign", tree];
         arguments.extend(parents.iter().flat_map(|parent| ["-p", parent]));
-        self.git.text_from(&arguments, message.as_bytes()).await
+        self.git.start(&arguments)?.text(message.as_bytes()).await
     }
 
-    async fn move_branch(&self, status: &Status, commit: &str) -> Result<()> {
-        self.git.text(&["update-ref", "-m", "midwatch", &self.reference(), commit]).await?;
+    async fn move_branch(&self, update: Call, status: &Status, commit: &str) -> Result<()> {
+        update.bytes(format!("update {} {commit}\n", self.reference()).as_bytes()).await?;
         if !status.on_branch {
             self.git.text(&["symbolic-ref", "HEAD", &self.reference()]).await?;
         }
@@ -176,8 +186,13 @@ impl Worktree {
 
     /// Commits whatever has changed. `known` saves a call when the head has not moved.
     pub async fn commit(&self, message: &str, known: &Snapshot) -> Result<Committed> {
-        let status = self.status().await?;
+        // The second call takes the index's lock as it starts, so the first must not.
+        let status =
+            Worktree::start_status(&self.git.clone().with_variable("GIT_OPTIONAL_LOCKS", 0))?;
+        let (stage, update) = (self.git.start(STAGE)?, self.git.start(UPDATE_REF)?);
+        let status = self.read_status(status).await?;
         if let Some(path) = status.untracked.iter().find(|path| is_repository(path)) {
+            stage.bytes(b"").await?;
             return Ok(Committed::NestedRepository(path.clone()));
         }
         let mut head = if status.head == known.commit {
@@ -185,8 +200,10 @@ impl Worktree {
         } else {
             self.git.snapshot(status.head.clone()).await?
         };
-        if !status.is_clean() {
-            let tree = Worktree::write_tree(&self.git, &status).await?;
+        if status.is_clean() {
+            stage.bytes(b"").await?;
+        } else {
+            let tree = Worktree::write_tree(&self.git, stage, &status).await?;
             if tree != head.tree {
                 head = Snapshot {
                     commit: self.commit_tree(&tree, &[head.commit], message).await?,
@@ -195,7 +212,7 @@ impl Worktree {
             }
         }
         if head.commit != status.head || !status.on_branch {
-            self.move_branch(&status, &head.commit).await?;
+            self.move_branch(update, &status, &head.commit).await?;
         }
         Ok(Committed::Head(head))
     }
@@ -220,7 +237,7 @@ impl Worktree {
         // Git compares an index's age with a file's to notice an edit within the same second.
         std::fs::File::open(&index)?.set_modified(own.metadata()?.modified()?)?;
         let aside = self.git.clone().with_variable("GIT_INDEX_FILE", index.display());
-        let tree = Worktree::write_tree(&aside, status).await?;
+        let tree = Worktree::write_tree(&aside, aside.start(STAGE)?, status).await?;
         let reference = self.rescue_reference();
         let mut parents = vec![status.head.clone()];
         parents.extend(self.git.commit_id(&reference).await?);
@@ -265,7 +282,7 @@ impl Worktree {
         }
         self.git.text(&["read-tree", "--reset", "-u", commit]).await?;
         if status.head != commit || !status.on_branch {
-            self.move_branch(status, commit).await?;
+            self.move_branch(self.git.start(UPDATE_REF)?, status, commit).await?;
         }
         Ok(())
     }

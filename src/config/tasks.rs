@@ -129,6 +129,10 @@ fn from_yaml(text: &str, path: &Path) -> Result<Vec<Task>, Problem> {
 
 /// Each top-level list item is a task, with all that is indented under it. Ticked ones are left out.
 fn from_markdown(text: &str, path: &Path) -> Result<Vec<Task>, Problem> {
+    if let Some(index) = text.lines().position(is_broken_item) {
+        let cause = format!("{}:{}: this is not quite a list item", path.display(), index + 1);
+        return Err(Problem::new(cause, "start it with a dash and one plain space"));
+    }
     let (mut tasks, mut depth, mut in_lists) = (Vec::new(), 0, false);
     let options = Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
     for (event, range) in Parser::new_ext(text, options).into_offset_iter() {
@@ -151,6 +155,16 @@ fn from_markdown(text: &str, path: &Path) -> Result<Vec<Task>, Problem> {
         }
     }
     Ok(tasks)
+}
+
+/// Markdown would drop such a line, or join it to the task above.
+fn is_broken_item(line: &str) -> bool {
+    let mut chars = line.chars();
+    match (chars.next(), chars.next()) {
+        (Some('•' | '–' | '\x1b'), _) | (Some('-' | '*' | '+'), Some('\u{a0}')) => true,
+        (Some('-'), Some(next)) => next.is_alphanumeric(),
+        _ => false,
+    }
 }
 
 fn list_item(source: &str) -> Option<String> {

@@ -137,6 +137,8 @@ fn task_lists_as_people_write_them() {
 fn a_task_list_that_could_be_misread_is_refused() {
     for (name, content, cause) in [
         ("t.md", "- One\n\nAnd also this.\n", "t.md:3: this text belongs to no task"),
+        ("t.md", "-One\n- Two\n", "t.md:1: this is not quite a list item"),
+        ("t.md", "- One\n-\u{a0}Two\n", "t.md:2: this is not quite a list item"),
         ("t.md", "Just a sentence.", "t.md holds no open task"),
         ("t.yaml", "- Fix issue #12\n", "t.yaml:1: YAML reads `#12` as a comment"),
         ("t.yaml", "- One\n- {task: Two, afer: x}\n", "t.yaml:2: unknown key `afer`"),

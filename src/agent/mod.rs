@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::engine::{SessionId, TurnEnd};
+use crate::engine::{Outage, Quota, SessionId, Spend, TurnEnd};
 use crate::host::environment::Variables;
 
 /// All that is fixed for the life of an agent's process. A change here means a restart.
@@ -37,9 +37,21 @@ pub enum Event {
         sandbox: bool,
     },
     Said(String),
+    /// The CLI's own words, such as an API error.
+    Notice(String),
+    /// Part of a response, or a running tool's heartbeat.
+    Alive,
+    Retrying(std::time::Duration),
+    Response(Response),
+    /// `overage` is present while requests are paid extra usage.
+    Quota {
+        quota: Quota,
+        overage: Option<Outage>,
+    },
     ToolCall {
         tool: String,
         input: String,
+        is_report: bool,
     },
     ToolResult {
         text: String,
@@ -64,7 +76,49 @@ pub struct Ended {
     pub prompts: Vec<String>,
     pub end: TurnEnd,
     /// The cost of the whole session so far.
-    pub session_usd: f64,
+    pub session_spend: Spend,
     /// Refused tool calls, each with its input.
     pub denied: Vec<(String, String)>,
+}
+
+/// The token counts of one response so far. The same response is told of several times.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Response {
+    /// Its id and model. Absent for the one that is streaming.
+    pub name: Option<(String, String)>,
+    pub tokens: Tokens,
+    /// Not a sub-agent's.
+    pub is_main: bool,
+    pub is_complete: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+    pub cache_write: u64,
+    /// The part of `cache_write` that is kept for an hour, and costs more.
+    pub cache_write_hour: u64,
+    pub cache_read: u64,
+}
+
+impl Tokens {
+    /// How full the conversation was when this response was asked for.
+    pub fn context(self) -> u64 {
+        self.input + self.cache_write + self.cache_read
+    }
+
+    pub fn total(self) -> u64 {
+        self.context() + self.output
+    }
+
+    pub fn at_least(self, other: Tokens) -> Tokens {
+        Tokens {
+            input: self.input.max(other.input),
+            output: self.output.max(other.output),
+            cache_write: self.cache_write.max(other.cache_write),
+            cache_write_hour: self.cache_write_hour.max(other.cache_write_hour),
+            cache_read: self.cache_read.max(other.cache_read),
+        }
+    }
 }

@@ -7,6 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
+use std::time::Instant;
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -16,17 +17,25 @@ use uuid::Uuid;
 use super::claude::wire::REPORT_TOOL;
 use crate::config::{self, Duration};
 
+pub const MODEL: &str = "scripted";
+
 /// The first rule whose `when` texts are all in the prompt answers it.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rule {
     when: Vec<String>,
+    /// Refuses the prompt with a usage limit that resets after this long.
+    limit: Option<Duration>,
+    /// How many tokens the context is said to hold.
+    context: u64,
     say: Option<String>,
     write: BTreeMap<PathBuf, String>,
     /// A shell command. It is not confined, as the script is the user's own.
     run: Option<String>,
     /// An interrupt cuts this short.
     wait: Option<Duration>,
+    /// Dies, as if killed.
+    crash: bool,
     /// Fields of the report, which is `done` unless they say otherwise.
     report: serde_json::Map<String, Value>,
     no_report: bool,
@@ -84,6 +93,19 @@ fn call(tool: &str, input: Value) -> Result<()> {
 }
 
 impl Agent {
+    fn is_interrupted_within(&self, length: std::time::Duration) -> Result<bool> {
+        let until = Instant::now() + length;
+        while let Ok(line) =
+            self.input.recv_timeout(until.saturating_duration_since(Instant::now()))
+        {
+            reply(&line)?;
+            if line["request"]["subtype"] == "interrupt" {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn turn(&mut self, prompt: &str, id: &Value) -> Result<()> {
         let mut result = json!({"type": "result", "is_error": false, "user_message_uuids": [id]});
         if prompt == "/clear" {
@@ -93,12 +115,27 @@ impl Agent {
         emit(json!({"type": "system", "subtype": "init", "session_id": self.session}))?;
         let fits = |rule: &Rule| rule.when.iter().all(|text| prompt.contains(text));
         let rule = read_script(&self.script)?.into_iter().find(fits).unwrap_or_default();
+        if let Some(length) = rule.limit {
+            let resets = (jiff::Timestamp::now() + length.0).as_second() + 1;
+            emit(
+                json!({"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets}}),
+            )?;
+            (result["is_error"], result["terminal_reason"]) = (json!(true), json!("api_error"));
+            (result["api_error"], result["result"]) =
+                (json!("usage_limit_reached"), json!("scripted"));
+            return emit(result);
+        }
+        let usage = json!({"input_tokens": rule.context.max(1)});
+        emit(
+            json!({"type": "assistant", "message": {"id": id, "model": MODEL, "usage": usage, "stop_reason": "tool_use"}}),
+        )?;
         act(&rule)?;
-        if let Some(interrupt) = rule.wait.and_then(|wait| self.input.recv_timeout(wait.std()).ok())
-        {
-            reply(&interrupt)?;
+        if rule.wait.map(|wait| self.is_interrupted_within(wait.std())).transpose()? == Some(true) {
             (result["is_error"], result["terminal_reason"]) = (json!(true), json!("aborted_tools"));
             return emit(result);
+        }
+        if rule.crash {
+            nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL)?;
         }
         result["terminal_reason"] = json!("completed");
         if !rule.no_report {
@@ -120,6 +157,7 @@ fn act(rule: &Rule) -> Result<()> {
         call("Write", json!({"file_path": path}))?;
         path.parent().map(std::fs::create_dir_all).transpose()?;
         std::fs::write(path, content)?;
+        block("user", json!({"type": "tool_result"}))?;
     }
     if let Some(command) = &rule.run {
         call("Bash", json!({"command": command}))?;

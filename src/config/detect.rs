@@ -20,8 +20,7 @@ impl Folder<'_> {
     }
 
     fn has_python_tests(&self, folder: &str) -> bool {
-        let entries = self.0.join(folder).read_dir().into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).any(|name| {
+        crate::host::files::names_in(&self.0.join(folder)).iter().any(|name| {
             name.ends_with("_test.py") || name.starts_with("test_") && name.ends_with(".py")
         })
     }
@@ -153,6 +152,7 @@ setup:{}
 # workers: 3            # items at once
 # pipeline: full        # full | quick | task
 # max_attempts: 3
+# budget: {{item_usd: 25, day_usd: 150}}
 # permissions: sandbox  # sandbox | auto | allowlist | bypass
 ",
             list(&self.checks),

@@ -1,6 +1,7 @@
 //! `midwatch.yaml`, pipelines and task files, parsed into checked types.
 
 pub mod detect;
+mod limits;
 mod pipelines;
 pub mod tasks;
 #[cfg(test)]
@@ -15,8 +16,9 @@ use std::path::{Component, Path, PathBuf};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Pipeline, Policy};
+use crate::engine::{Billing, Pipeline, Policy};
 use crate::problem::Problem;
+pub use limits::{Budget, ContextLimit, Dollars, Duration, Timeouts};
 pub use yaml::parse as parse_yaml;
 use yaml::{TextOr, one_or_many, or_default};
 
@@ -48,6 +50,11 @@ pub struct Config {
     pub sandbox: Sandbox,
     pub ship: Ship,
     #[serde(deserialize_with = "or_default")]
+    pub budget: Budget,
+    #[serde(deserialize_with = "or_default")]
+    pub context: ContextLimit,
+    pub gc_after: Duration,
+    #[serde(deserialize_with = "or_default")]
     pub timeouts: Timeouts,
     #[serde(deserialize_with = "or_default")]
     pub agents: Agents,
@@ -78,13 +85,6 @@ pub struct Sandbox {
     pub unix_sockets: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Timeouts {
-    pub step: Duration,
-    pub check: Duration,
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agents {
@@ -97,6 +97,8 @@ pub struct Agents {
 #[serde(default, deny_unknown_fields)]
 pub struct Claude {
     pub command: String,
+    /// Bill `ANTHROPIC_API_KEY` even when a subscription is logged in.
+    pub use_api_key: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,11 +106,6 @@ pub struct Claude {
 pub struct Scripted {
     pub script: PathBuf,
 }
-
-/// A length of time above zero, written as `90s`, `30m` or `1h30m`.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Duration(pub SignedDuration);
 
 impl Default for Config {
     fn default() -> Config {
@@ -126,51 +123,18 @@ impl Default for Config {
             allowed_tools: Vec::new(),
             sandbox: Sandbox::default(),
             ship: Ship::Auto,
+            budget: Budget::default(),
+            context: ContextLimit::default(),
+            gc_after: Duration(SignedDuration::from_hours(7 * 24)),
             timeouts: Timeouts::default(),
             agents: Agents::default(),
         }
     }
 }
 
-impl Default for Timeouts {
-    fn default() -> Timeouts {
-        let minutes = |count| Duration(SignedDuration::from_mins(count));
-        Timeouts { step: minutes(60), check: minutes(30) }
-    }
-}
-
 impl Default for Claude {
     fn default() -> Claude {
-        Claude { command: "claude".into() }
-    }
-}
-
-impl std::str::FromStr for Duration {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Duration, String> {
-        let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
-        let span = text.trim().to_ascii_lowercase().parse::<jiff::Span>();
-        match span.and_then(|span| span.to_duration(days_are_24_hours)) {
-            Ok(length) if length.is_positive() && length.as_hours() <= 24 * 366 => {
-                Ok(Duration(length))
-            }
-            _ => Err(format!("{text:?} is not a length of time: write it like 90s, 30m or 2h")),
-        }
-    }
-}
-
-impl TryFrom<String> for Duration {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Duration, String> {
-        text.parse()
-    }
-}
-
-impl Duration {
-    pub fn std(self) -> std::time::Duration {
-        self.0.unsigned_abs()
+        Claude { command: "claude".into(), use_api_key: false }
     }
 }
 
@@ -195,6 +159,15 @@ impl Config {
             let cause = format!("`copy` names {path}, which is outside the project");
             return Err(Problem::new(cause, "use a path relative to the project's folder"));
         }
+        if self.context.hand_over_at() < 30_000 {
+            let cause =
+                "`context` would hand over before 30,000 tokens, which a session needs to start";
+            return Err(Problem::new(cause, "raise `context.window` or `context.handoff_at`"));
+        }
+        if self.budget.weekly_share.0 == 0.0 || self.budget.reserve.0 == 1.0 {
+            let hint = "set `weekly_share` above 0, and `reserve` below 1";
+            return Err(Problem::new("`budget` leaves no quota to work with", hint));
+        }
         if !self.pipelines.contains_key(&self.pipeline) && !pipelines::is_built_in(&self.pipeline) {
             self.build_pipeline(&self.pipeline)?;
         }
@@ -210,6 +183,8 @@ impl Config {
             workers: self.workers.get(),
             max_attempts: self.max_attempts.get(),
             checks: self.checks.clone(),
+            budget: self.budget.for_engine(),
+            billing: Billing::PerToken,
         }
     }
 }

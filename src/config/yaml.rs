@@ -12,7 +12,8 @@ use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 use crate::problem::Problem;
 use crate::text::one_line;
 
-const PLAIN_WORDS: [(&str, &str); 8] = [
+const PLAIN_WORDS: [(&str, &str); 9] = [
+    ("invalid floating point", "expected a plain number, such as 25 or 0.3"),
     ("invalid u64", "expected a whole number"),
     ("invalid u32", "expected a whole number"),
     ("invalid i32", "expected a whole number"),
@@ -46,12 +47,14 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problem>
                     .and_then(|at| text.lines().nth((at.line() as usize).saturating_sub(1)));
                 let line =
                     line.map_or("the file".into(), |line| format!("`{}`", one_line(line, 80)));
-                (
-                    plain,
-                    format!(
-                        "correct {line}. Text that holds `: ` or starts with a symbol needs quotes"
-                    ),
-                )
+                let is_syntax =
+                    matches!(error, Error::ExternalMessage { .. } | Error::Unexpected { .. });
+                let quotes = if is_syntax {
+                    ". Text that holds `: ` or starts with a symbol needs quotes"
+                } else {
+                    ""
+                };
+                (plain, format!("correct {line}{quotes}"))
             }
         };
         let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();

@@ -10,9 +10,10 @@ use tokio::process::Command;
 
 use super::protocol::{Accepted, Request, Response};
 use crate::host::home::{self, Home};
-use crate::host::{files, process};
+use crate::host::{disk, files, process};
 use crate::problem::Problem;
 
+const TRIES: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The daemon's pid, if one is listening.
@@ -21,37 +22,52 @@ pub fn daemon_pid(home: &Home) -> Option<u32> {
     std::fs::read_to_string(home.daemon_lock()).ok()?.trim().parse().ok()
 }
 
+/// Sends the request again if the daemon dies before it answers. The daemon queues nothing twice.
 pub async fn request(home: &Home, request: &Request) -> Result<Accepted> {
-    let exchange = async {
-        let mut stream = send(connect_or_start(home).await?, request).await?;
-        let mut line = String::new();
-        stream.read_line(&mut line).await?;
-        if matches!(request, Request::Shutdown) {
-            // It may exit before it answers.
-            stream.read_to_end(&mut Vec::new()).await.ok();
-            return Ok(Accepted::default());
+    for _ in 0..TRIES {
+        let exchange = async { anyhow::Ok(exchange(connect_or_start(home).await?, request).await) };
+        if let Some(response) =
+            tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| silent(home))??
+        {
+            return Ok(response?);
         }
-        let response: Response = serde_json::from_str(&line).with_context(|| {
-            let log = home.daemon_log();
-            format!(
-                "the daemon ended before it answered. See `midwatch status` and {}",
-                log.display()
-            )
-        })?;
-        Ok(response?)
-    };
-    tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|_| Err(silent(home).into()))
+        // A daemon that is replacing itself after an upgrade needs a moment.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    bail!(
+        "the daemon ended before it answered. See `midwatch status` and {}",
+        home.daemon_log().display()
+    )
+}
+
+async fn exchange(stream: UnixStream, request: &Request) -> Option<Response> {
+    let (mut stream, mut line) = (send(stream, request).await.ok()?, String::new());
+    stream.read_line(&mut line).await.ok()?;
+    if matches!(request, Request::Shutdown) {
+        // It may exit before it answers.
+        stream.read_to_end(&mut Vec::new()).await.ok();
+        return Some(Ok(Accepted::default()));
+    }
+    serde_json::from_str(&line).ok()
 }
 
 fn silent(home: &Home) -> Problem {
+    if disk::is_low(&[&home.root]) {
+        let cause = format!("the disk that holds {} is full", home.root.display());
+        return Problem::new(cause, "free some space; work then goes on by itself");
+    }
     let pid = std::fs::read_to_string(home.daemon_lock()).unwrap_or_default();
     let hint =
         format!("end it with `kill {}`; its workers go on. Then see `midwatch status`", pid.trim());
     Problem::new("the daemon does not answer", hint)
 }
 
+fn line(request: &Request) -> Result<Vec<u8>> {
+    Ok((serde_json::to_string(request)? + "\n").into_bytes())
+}
+
 async fn send(mut stream: UnixStream, request: &Request) -> Result<BufReader<UnixStream>> {
-    stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await?;
+    stream.write_all(&line(request)?).await?;
     Ok(BufReader::new(stream))
 }
 
@@ -77,9 +93,9 @@ async fn start(home: &Home) -> Result<bool> {
     let stdout = command.spawn().context("cannot start the daemon")?.stdout.take();
     let mut said = String::new();
     BufReader::new(stdout.context("the daemon has no stdout")?).read_line(&mut said).await?;
-    match serde_json::from_str::<Result<bool, String>>(&said) {
+    match serde_json::from_str::<Result<bool, Problem>>(&said) {
         Ok(Ok(serving)) => Ok(serving),
-        Ok(Err(error)) => bail!("the daemon could not start: {error}"),
+        Ok(Err(problem)) => bail!(problem),
         Err(_) => Ok(false),
     }
 }
@@ -95,7 +111,10 @@ impl Watch {
     }
 
     pub async fn connect_or_start(home: &Home) -> Result<Watch> {
-        Ok(Watch(send(connect_or_start(home).await?, &Request::Watch).await?))
+        let mut stream = connect_or_start(home).await?;
+        // If that daemon has died already, the first wait says so.
+        stream.write_all(&line(&Request::Watch)?).await.ok();
+        Ok(Watch(BufReader::new(stream)))
     }
 
     /// Waits for a commit. `false` means that the daemon has gone.

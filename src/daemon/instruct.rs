@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
-use super::link::{self, Link, Start};
+use super::link::{self, Link, Start, Wanted};
 use super::{Daemon, prompt};
-use crate::engine::{Item, ItemId, Order, Worker, task};
+use crate::engine::{Item, ItemId, Order, View, Worker, task};
 use crate::host::home::ItemKey;
 use crate::host::tmux::{self, Tmux, Window};
-use crate::runner::protocol::{Instruction, Job, Site, Turn};
+use crate::runner::protocol::{Instruction, Job, Site, Turn, VERSION};
 use crate::runner::spool::Spool;
 
 impl Daemon {
@@ -30,8 +30,19 @@ impl Daemon {
             let site = &self.projects[&item.project].site;
             let job = worker.order.as_ref().map(|order| job(item, order, site)).transpose()?;
             let job = job.map(|job| (worker.last_order, job));
-            let instruction = Instruction { site: site.clone(), job, ending: worker.ending };
-            link.instruction.send_replace(serde_json::to_string(&instruction)? + "\n");
+            let busy = job.is_some() || worker.ending.is_some();
+            // A runner that is still loading beats faster, so that a bad start is noticed sooner.
+            let heartbeat =
+                site.config.timeouts.heartbeat.std() / if worker.opened { 1 } else { 3 };
+            let instruction = Instruction {
+                version: VERSION,
+                heartbeat,
+                site: site.clone(),
+                job,
+                ending: worker.ending,
+            };
+            let line = serde_json::to_string(&instruction)? + "\n";
+            link.instruction.send_replace(Wanted { line, heartbeat: busy.then_some(heartbeat) });
         }
         Ok(())
     }
@@ -45,7 +56,7 @@ impl Daemon {
             arguments: vec!["runner".into(), key.0.clone(), launch.0.clone()],
             overview: vec!["overview".into(), item.project.0.to_string()],
         });
-        let (sender, instruction) = watch::channel(String::new());
+        let (sender, instruction) = watch::channel(Wanted::default());
         let task = link::Task {
             item: item.id,
             key,
@@ -55,10 +66,10 @@ impl Daemon {
             cursor: worker.cursor,
             tmux: Tmux { program: site.captured.environment.tmux.clone(), home: self.home.clone() },
             instruction,
+            quiet: worker.quiet,
             inbox: self.inbox.clone(),
         };
-        tokio::spawn(task.run(window));
-        Link { launch, told: None, instruction: sender }
+        Link { launch, told: None, instruction: sender, task: tokio::spawn(task.run(window)) }
     }
 }
 
@@ -76,14 +87,7 @@ fn job(item: &Item, order: &Order, site: &Site) -> Result<Job> {
         Order::Open => {
             Job::Open { branch: branch()?.name.clone(), start: branch()?.head.commit.clone() }
         }
-        Order::Turn => Job::Turn(Turn {
-            prompt: prompt::turn(item, branch()?, site)?,
-            session: item.session().cloned(),
-            model: item.model().context("the step has no model")?.into(),
-            effort: item.spec.effort,
-            checks: item.checks(&site.config.policy()),
-            time_limit: item.spec.timeout.unwrap_or(site.config.timeouts.step.0),
-        }),
+        Order::Turn => Job::Turn(turn(item, prompt::turn(item, branch()?, site)?, site)?),
         Order::Command(command) => Job::Command(command),
         Order::Commit { message } => Job::Commit { message, head: branch()?.head.clone() },
         Order::Check(commands) => Job::Check(commands),
@@ -91,9 +95,31 @@ fn job(item: &Item, order: &Order, site: &Site) -> Result<Job> {
         Order::Survey => {
             Job::Survey { base: branch()?.base.commit.clone(), head: branch()?.head.commit.clone() }
         }
-        Order::Ship => Job::Ship {
-            file: site.location.description_file(item.id),
-            description: prompt::description(item, branch()?)?,
-        },
+        Order::TakeStock => Job::TakeStock,
+        Order::Write(view) => {
+            let content = match view {
+                View::Description => prompt::description(item, branch()?)?,
+                View::Continuation => prompt::continuation(item)?,
+            };
+            Job::Write { file: site.location.view_file(item.id, view), content }
+        }
+    })
+}
+
+fn turn(item: &Item, prompt: String, site: &Site) -> Result<Turn> {
+    let permit = item.worker.as_ref().and_then(|worker| worker.permit.as_ref());
+    let time_limit = item.spec.timeout.unwrap_or(site.config.timeouts.step.0);
+    Ok(Turn {
+        prompt,
+        session: item.session().cloned(),
+        model: item.model().context("the step has no model")?.into(),
+        effort: item.spec.effort,
+        checks: item.checks(&site.policy()),
+        time_limit,
+        time_left: (time_limit - item.worked).try_into().unwrap_or_default(),
+        silence: site.config.timeouts.silence.std(),
+        allowance: permit.context("the turn has no permit")?.allowance,
+        hand_over_at: site.config.context.hand_over_at(),
+        task_tokens: item.spec.task.len() as u64 / 3,
     })
 }

@@ -18,13 +18,25 @@ use crate::runner::spool::Spool;
 
 /// How long a new pane's runner has to start listening.
 const LOADING_LIMIT: Duration = Duration::from_secs(30);
+/// A runner is pinged after this many missed heartbeats, and is quiet if one more passes.
+const MISSED_BEATS: u32 = 3;
+const PING_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a runner should be doing now.
+#[derive(Default)]
+pub struct Wanted {
+    /// An instruction, as a JSON line.
+    pub line: String,
+    /// Absent while the runner has nothing to do.
+    pub heartbeat: Option<Duration>,
+}
 
 pub struct Link {
     pub launch: LaunchId,
     /// What the instruction in `instruction` stands for.
     pub told: Option<(OrderId, Option<Ending>)>,
-    /// A JSON line.
-    pub instruction: watch::Sender<String>,
+    pub instruction: watch::Sender<Wanted>,
+    pub task: tokio::task::JoinHandle<()>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -43,7 +55,8 @@ pub struct Task {
     pub spool: Spool,
     pub cursor: u64,
     pub tmux: Tmux,
-    pub instruction: watch::Receiver<String>,
+    pub instruction: watch::Receiver<Wanted>,
+    pub quiet: bool,
     pub inbox: mpsc::UnboundedSender<Message>,
 }
 
@@ -56,13 +69,13 @@ impl Task {
                 Err(error) => problem = Some(format!("cannot open a pane: {error:#}")),
             }
         }
-        let mut pause = Duration::ZERO;
+        let (mut pause, mut last_seen) = (Duration::ZERO, Instant::now());
         loop {
             if let Ok(stream) =
                 UnixStream::connect(self.tmux.home.runner_socket(&self.launch)).await
             {
                 self.converse(stream).await.ok();
-                (loading, pause) = (None, pause.min(Duration::from_millis(1)));
+                (loading, pause, last_seen) = (None, Duration::ZERO, Instant::now());
             }
             loading.take_if(|(pid, limit)| {
                 process::identify(*pid).is_none() || Instant::now() > *limit
@@ -77,7 +90,10 @@ impl Task {
                     }
                 }
             }
-            pause = (pause * 3 / 2).clamp(Duration::from_micros(500), Duration::from_secs(10));
+            if last_seen.elapsed() > LOADING_LIMIT {
+                self.set_quiet(true);
+            }
+            pause = (pause * 3 / 2).clamp(Duration::from_micros(500), Duration::from_secs(2));
             tokio::time::sleep(pause).await;
         }
         self.post(Message::Input(Input::Gone {
@@ -97,19 +113,49 @@ impl Task {
     async fn converse(&mut self, mut stream: UnixStream) -> Result<()> {
         self.instruction.mark_changed();
         self.read_spool().await?;
-        let mut rings = [0; 256];
+        let (mut rings, mut unsent, mut pinged) = ([0; 256], Vec::new(), false);
+        let (mut reader, mut writer) = stream.split();
+        let mut since = tokio::time::Instant::now();
         loop {
+            let period = self.instruction.borrow().heartbeat.filter(|_| !self.quiet);
+            let patience = if pinged {
+                period.min(Some(PING_PATIENCE))
+            } else {
+                period.map(|period| period * MISSED_BEATS)
+            };
             tokio::select! {
                 changed = self.instruction.changed() => {
                     changed?;
-                    let line = self.instruction.borrow_and_update().clone();
-                    stream.write_all(line.as_bytes()).await?;
+                    unsent.extend(self.instruction.borrow_and_update().line.bytes());
+                    since = tokio::time::Instant::now();
                 }
-                count = stream.read(&mut rings) => {
+                // A runner that is stuck does not read either, so a write must not hold up the rest.
+                written = writer.write(&unsent), if !unsent.is_empty() => { unsent.drain(..written?); }
+                count = reader.read(&mut rings) => {
                     anyhow::ensure!(count? > 0, "the runner hung up");
+                    (since, pinged) = (tokio::time::Instant::now(), false);
+                    self.set_quiet(false);
                     self.read_spool().await?;
                 }
+                () = tokio::time::sleep_until(since + patience.unwrap_or_default()), if patience.is_some() => {
+                    if std::mem::replace(&mut pinged, true) {
+                        self.set_quiet(true);
+                    } else {
+                        self.instruction.mark_changed();
+                        since = tokio::time::Instant::now();
+                    }
+                }
             }
+        }
+    }
+
+    fn set_quiet(&mut self, quiet: bool) {
+        if std::mem::replace(&mut self.quiet, quiet) != quiet {
+            self.post(Message::Input(Input::Heartbeat {
+                item: self.item,
+                launch: self.launch.clone(),
+                heard: !quiet,
+            }));
         }
     }
 

@@ -8,11 +8,16 @@ mod instruct;
 mod link;
 mod prompt;
 pub mod protocol;
+pub mod reconcile;
 mod requests;
 mod server;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,23 +28,23 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::config::Config;
 use crate::engine::{self, Changes, Input, ItemId, ProjectId, Refusal, State};
-use crate::host::files;
 use crate::host::home::{self, Home};
 use crate::host::tmux::Tmux;
+use crate::host::{clock, files, process};
 use crate::problem::Problem;
 use crate::runner::protocol::{Captured, Site};
-use crate::store::{ProjectRow, Store};
+use crate::store::{self, ProjectRow, Store};
 use link::Link;
 use protocol::{Request, Response};
 
-/// The wall clock can jump, and a timer stands still while the machine sleeps.
-const CLOCK_RECHECK: Duration = Duration::from_secs(60);
+const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
 enum Message {
     Request(Request, oneshot::Sender<Response>),
     Input(Input),
     /// What the project's `midwatch.yaml` holds now.
     ConfigFile(ProjectId, Result<String, Problem>),
+    Upkeep,
     Signal,
 }
 
@@ -61,6 +66,14 @@ struct Daemon {
     committed: watch::Sender<()>,
     wake_at: Option<Timestamp>,
     shutting_down: bool,
+    signalled: Arc<AtomicBool>,
+    upkeep: upkeep::Upkeep,
+}
+
+enum Exit {
+    Stop,
+    /// The program has been replaced, and this process becomes the new one.
+    Upgrade,
 }
 
 pub fn already_running() -> Problem {
@@ -84,6 +97,7 @@ pub async fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
 
     home::create_owned_dir(&home.sockets())?;
     let mut daemon = Daemon::load(home.clone(), inbox.clone())?;
+    signal_hook::flag::register(SIGTERM, daemon.signalled.clone())?;
     std::fs::remove_file(home.daemon_socket()).ok();
     let listener = UnixListener::bind(home.daemon_socket())?;
     std::fs::set_permissions(
@@ -102,19 +116,31 @@ pub async fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
     std::fs::remove_file(home.daemon_socket()).ok();
     std::fs::remove_dir(home.sockets()).ok();
     tracing::info!("stopped");
-    served
+    match served.map_err(|error| store::explain(error, &home.database()))? {
+        Exit::Stop => Ok(()),
+        Exit::Upgrade => Err(std::process::Command::new(process::own_program()?)
+            .args(std::env::args_os().skip(1))
+            .exec()
+            .into()),
+    }
 }
 
 impl Daemon {
     fn load(home: Home, inbox: mpsc::UnboundedSender<Message>) -> Result<Daemon> {
         let store = Store::open(&home.database())?;
         let items = store.open_items()?.into_iter().map(|item| (item.id, item)).collect();
-        let mut state = State { items, last_item: store.last_item()?, ..State::default() };
+        let mut state = State {
+            items,
+            last_item: store.last_item()?,
+            account: store.account()?,
+            ..State::default()
+        };
         let mut projects = BTreeMap::new();
-        for ProjectRow { id, location, mode, config: config_text } in store.projects()? {
+        for ProjectRow { id, location, run, config: config_text } in store.projects()? {
             let config = Config::parse(&config_text, &location.root)?;
-            state.projects.insert(id, engine::Project { mode, policy: config.policy() });
+
             let site = Site { captured: Captured::load(&home, &location.root)?, location, config };
+            state.projects.insert(id, engine::Project { run, policy: site.policy() });
             projects.insert(id, Project { site, config_text, broken: None });
         }
         let committed = watch::Sender::new(());
@@ -129,31 +155,41 @@ impl Daemon {
             committed,
             wake_at: None,
             shutting_down: false,
+            signalled: Arc::default(),
+            upkeep: upkeep::Upkeep::new(),
         })
     }
 
-    async fn serve(&mut self, messages: &mut mpsc::UnboundedReceiver<Message>) -> Result<()> {
-        for id in self.state.items.keys().copied().collect::<Vec<_>>() {
-            self.sync(id, link::Start::Adopt)?;
-        }
-        self.handle(Input::Tick)?;
-        while !(self.shutting_down && self.links.is_empty()) {
-            let until = |time: Timestamp| {
-                Timestamp::now().duration_until(time).try_into().unwrap_or_default()
-            };
-            let pause: Option<Duration> = self.wake_at.map(until);
+    async fn serve(&mut self, messages: &mut mpsc::UnboundedReceiver<Message>) -> Result<Exit> {
+        self.adopt()?;
+        while !self.shutting_down
+            || self
+                .state
+                .items
+                .values()
+                .any(|item| item.worker.as_ref().is_some_and(|worker| !worker.quiet))
+        {
+            self.keep_awake();
             let message = tokio::select! {
                 Some(message) = messages.recv() => message,
-                () = tokio::time::sleep(pause.unwrap_or_default().min(CLOCK_RECHECK)), if pause.is_some() => {
-                    Message::Input(Input::Tick)
-                }
+                () = clock::until(self.wake_at) => Message::Input(Input::Tick),
+                () = tokio::time::sleep_until(self.next_upkeep()) => Message::Upkeep,
             };
+            // The message is not lost: a command asks again, and the rest is read again.
+            if !self.shutting_down
+                && !matches!(message, Message::Signal)
+                && self.upkeep.program_was_replaced()
+            {
+                return Ok(Exit::Upgrade);
+            }
+            self.check_disks()?;
             match message {
                 Message::Request(request, reply) => _ = reply.send(self.request(request)?),
                 Message::Input(input) => self.handle(input)?,
                 Message::ConfigFile(project, text) => self.config_file(project, text)?,
+                Message::Upkeep => self.do_upkeep()?,
                 // Workers go on, and the next daemon adopts them.
-                Message::Signal => return Ok(()),
+                Message::Signal => return Ok(Exit::Stop),
             }
         }
         for project in self.projects.values().filter(|_| self.home.tmux_socket().exists()) {
@@ -166,7 +202,7 @@ impl Daemon {
             }
         }
         std::fs::remove_file(self.home.tmux_socket()).ok();
-        Ok(())
+        Ok(Exit::Stop)
     }
 
     /// Applies an input that nobody can refuse.
@@ -177,15 +213,13 @@ impl Daemon {
     /// Decide, commit, act. An error here ends the daemon, since its memory is then ahead of the
     /// database; the next one starts from what was committed.
     fn apply(&mut self, input: Input) -> Result<Result<Changes, Refusal>> {
-        if let Input::Command(command) = &input {
-            self.recall(command.names())?;
-        }
+        self.recall(input.names())?;
         self.recall(self.state.missing_parents())?;
         let now = Timestamp::now();
         let applied = self.state.apply(input, now);
         if let Ok(changes) = &applied {
             self.wake_at = changes.wake_at;
-            self.store.commit(&self.state, changes, &self.rows(), &self.home, now)?;
+            self.commit(changes, now)?;
             if !changes.events.is_empty() {
                 self.committed.send_replace(());
             }
@@ -195,6 +229,20 @@ impl Daemon {
         }
         self.state.forget_finished();
         Ok(applied)
+    }
+
+    /// With no room to record anything, nothing may be decided, so the loop waits here.
+    fn commit(&self, changes: &Changes, now: Timestamp) -> Result<()> {
+        loop {
+            match self.store.commit(&self.state, changes, &self.rows(), &self.home, now) {
+                Err(error)
+                    if store::is_out_of_room(&error) && !self.signalled.load(Ordering::Relaxed) =>
+                {
+                    std::thread::sleep(FULL_DISK_RETRY);
+                }
+                result => return result,
+            }
+        }
     }
 
     /// Hands finished items back to the engine for one input.
@@ -211,7 +259,7 @@ impl Daemon {
         let row = |(id, project): (&ProjectId, &Project)| ProjectRow {
             id: *id,
             location: project.site.location.clone(),
-            mode: self.state.projects[id].mode,
+            run: self.state.projects[id].run.clone(),
             config: project.config_text.clone(),
         };
         self.projects.iter().map(row).collect()
@@ -227,8 +275,8 @@ impl Daemon {
         let root = &project.site.location.root;
         match text.clone().and_then(|text| Ok((Config::parse(&text, root)?, text))) {
             Ok((config, text)) => {
-                let policy = config.policy();
                 (project.site.config, project.config_text) = (config, text);
+                let policy = project.site.policy();
                 self.handle(Input::Configured { project: id, policy })
             }
             Err(problem) => {

@@ -1,4 +1,4 @@
-//! Writes a turn's prompt, and the pull request's description, from an item.
+//! Writes a turn's prompt, the pull request's description and the continuation from an item.
 //!
 //! Only the two embedded files are templates. Tasks, notes and a project's own prompts go in as
 //! values, and so stay text.
@@ -63,6 +63,9 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site) -> Result<String> {
             "checks": item.checks(&site.config.policy()),
             "sent_back": sent_back,
             "feedback": item.feedback,
+            "flags": item.flags(),
+            "left_out": item.left_out,
+            "continuation": item.continuation.as_ref().filter(|_| brief),
             "nudge": nudge,
         }),
     )
@@ -81,6 +84,7 @@ pub fn description(item: &Item, branch: &Branch) -> Result<String> {
             "passed": item.passed(),
             "head": branch.head.commit,
             "survey": item.survey,
+            "flags": item.flags(),
             "warnings": item.warnings,
             "decisions": choices(item),
             "branch": branch.name,
@@ -89,8 +93,19 @@ pub fn description(item: &Item, branch: &Branch) -> Result<String> {
     )
 }
 
+pub fn continuation(item: &Item) -> Result<String> {
+    let (stage, step) = item.step().stage_and_step();
+    let mut file = json!(item.continuation.as_ref().context("the item has no continuation")?);
+    for (key, value) in [("item", json!(item.id)), ("stage", json!(stage)), ("step", json!(step))] {
+        file[key] = value;
+    }
+    (file["continuations"], file["generated"]) =
+        (json!(item.continuations), json!("by midwatch; edits are not read"));
+    Ok(serde_json::to_string_pretty(&file)? + "\n")
+}
+
 /// The decisions about the work itself, without those about scheduling it.
 fn choices(item: &Item) -> Vec<&(String, Decision)> {
-    let routine = ["skip", "yield", "fresh-session", "acceptance-from-task"];
+    let routine = ["skip", "yield", "acceptance-from-task"];
     item.decisions.iter().filter(|(_, decision)| !routine.contains(&&*decision.chose)).collect()
 }

@@ -31,6 +31,9 @@ pub enum Request {
         id: ItemId,
         action: ItemAction,
     },
+    Reconcile,
+    /// `gc` has freed these items' worktrees.
+    Collected(Vec<ItemId>),
     /// Stop every project, then exit. The connection closes when the daemon has.
     Shutdown,
     /// The daemon sends a byte now, and one after each commit that logged an event.
@@ -56,6 +59,7 @@ pub struct Addition {
 pub enum ProjectAction {
     Start {
         bounded: bool,
+        deadline: Option<jiff::Timestamp>,
     },
     Resume,
     /// Only take the config and the environment that were captured.
@@ -66,7 +70,7 @@ pub enum ProjectAction {
 pub enum ItemAction {
     Pause,
     Resume,
-    Retry,
+    Retry { usd: Option<f64> },
     Cancel,
 }
 

@@ -11,6 +11,14 @@ use crate::runner::protocol::{Captured, Site};
 
 impl Daemon {
     pub(super) fn request(&mut self, request: Request) -> Result<Response> {
+        // A command that lost its answer sends the same request again.
+        if let Request::Add { items, .. } = &request {
+            let known = items.iter().map_while(|item| self.store.id_of(item.spec.uuid).transpose());
+            let added: Vec<_> = known.collect::<Result<_>>()?;
+            if !added.is_empty() {
+                return Ok(Ok(Accepted { added }));
+            }
+        }
         let command = match self.command(request) {
             Ok(Some(command)) => command,
             Ok(None) => return Ok(Ok(Accepted::default())),
@@ -44,7 +52,9 @@ impl Daemon {
                 let project = self.register(project)?;
                 self.reload_captured(project)?;
                 match action {
-                    ProjectAction::Start { bounded } => Command::Start { project, bounded },
+                    ProjectAction::Start { bounded, deadline } => {
+                        Command::Start { project, bounded, deadline }
+                    }
                     ProjectAction::Resume => Command::ResumeProject(project),
                     ProjectAction::Refresh => return Ok(None),
                 }
@@ -54,17 +64,27 @@ impl Daemon {
             Request::Item { id, action } => match action {
                 ItemAction::Pause => Command::Pause(id),
                 ItemAction::Resume => Command::Resume(id),
-                ItemAction::Retry => Command::Retry(id),
+                ItemAction::Retry { usd } => Command::Retry { item: id, usd },
                 ItemAction::Cancel => Command::Cancel(id),
             },
             Request::Shutdown => {
                 self.shutting_down = true;
-                let active =
-                    self.state.projects.iter().filter(|(_, project)| project.mode != Mode::Idle);
+                let active = self
+                    .state
+                    .projects
+                    .iter()
+                    .filter(|(_, project)| project.run.mode != Mode::Idle);
                 for project in active.map(|(id, _)| *id).collect::<Vec<_>>() {
                     self.handle(Input::Command(Command::Stop(project)))?;
                 }
                 return Ok(None);
+            }
+            Request::Reconcile => return self.adopt().map(|()| None),
+            Request::Collected(ids) => {
+                return ids
+                    .into_iter()
+                    .try_for_each(|id| self.handle(Input::Collected(id)))
+                    .map(|()| None);
             }
             Request::Watch => return Ok(None),
         }))
@@ -90,21 +110,21 @@ impl Daemon {
             ),
         };
         let config = Config::parse(&text, &location.root)?;
-        let policy = config.policy();
-        self.projects.insert(
-            id,
-            Project { site: Site { location, config, captured }, config_text: text, broken: None },
-        );
+        let site = Site { location, config, captured };
+        let policy = site.policy();
+        self.projects.insert(id, Project { site, config_text: text, broken: None });
         self.handle(Input::Configured { project: id, policy })?;
         Ok(id)
     }
 
     /// A command that sets work going has just captured the user's environment again.
     fn reload_captured(&mut self, id: ProjectId) -> Result<()> {
-        if let Some(project) = self.projects.get_mut(&id) {
-            project.site.captured = Captured::load(&self.home, &project.site.location.root)?;
+        let Some(project) = self.projects.get_mut(&id) else { return Ok(()) };
+        project.site.captured = Captured::load(&self.home, &project.site.location.root)?;
+        match project.site.policy() {
+            policy if policy == self.state.projects[&id].policy => Ok(()),
+            policy => self.handle(Input::Configured { project: id, policy }),
         }
-        Ok(())
     }
 }
 
@@ -118,6 +138,10 @@ fn explain(refusal: Refusal) -> Problem {
         Refusal::Dependency { item, on } => Problem::new(
             format!("{item} is waiting for {on}, which did not finish"),
             format!("run `midwatch retry {on}`, or `midwatch cancel {item}`"),
+        ),
+        Refusal::OverBudget { item, spent } => Problem::new(
+            format!("{item} has spent ${spent:.2}, so that budget leaves it nothing"),
+            format!("give a larger total: midwatch retry {item} --usd {}", (spent * 2.0).ceil()),
         ),
         Refusal::WrongStatus { item, status, verb } => {
             let hint = match status {

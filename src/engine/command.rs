@@ -5,21 +5,22 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::budget::is_used_up;
 use super::{
-    Changes, Context, Event, Item, ItemId, Mode, PausedBy, Phase, Pipeline, ProjectId, Spec, State,
-    Status, WaitingOn,
+    Changes, Context, Event, Item, ItemId, Mode, Outage, PausedBy, Pipeline, ProjectId, Quota, Run,
+    Spec, State, Status, WaitingOn,
 };
 
 #[derive(Debug, Clone)]
 pub enum Command {
     Add { project: ProjectId, items: Vec<NewItem> },
-    Start { project: ProjectId, bounded: bool },
+    Start { project: ProjectId, bounded: bool, deadline: Option<Timestamp> },
     PauseProject(ProjectId),
     ResumeProject(ProjectId),
     Stop(ProjectId),
     Pause(ItemId),
     Resume(ItemId),
-    Retry(ItemId),
+    Retry { item: ItemId, usd: Option<f64> },
     Cancel(ItemId),
 }
 
@@ -44,6 +45,7 @@ pub enum Refusal {
     OtherProject(ItemId),
     WrongStatus { item: ItemId, status: &'static str, verb: &'static str },
     Dependency { item: ItemId, on: ItemId },
+    OverBudget { item: ItemId, spent: f64 },
 }
 
 impl Command {
@@ -56,7 +58,10 @@ impl Command {
                     After::Sibling(_) => None,
                 })
                 .collect(),
-            Command::Pause(id) | Command::Resume(id) | Command::Retry(id) | Command::Cancel(id) => {
+            Command::Pause(id)
+            | Command::Resume(id)
+            | Command::Retry { item: id, .. }
+            | Command::Cancel(id) => {
                 vec![*id]
             }
             Command::Start { .. }
@@ -79,31 +84,35 @@ impl State {
         }
         match command {
             Command::Add { project, items } => self.add(project, items, now, changes)?,
-            Command::Start { project, bounded } => {
-                self.set_mode(project, Mode::Running { bounded }, now, changes);
+            Command::Start { project, bounded, deadline } => {
+                self.set_mode(project, Mode::Running { bounded }, None, now, changes);
+                self.run(project, changes).deadline = deadline;
+                self.probe(Outage::needs_person, now, changes);
             }
             Command::PauseProject(project) => {
-                let bounded =
-                    self.projects[&project].mode.resumed() == Mode::Running { bounded: true };
-                self.set_mode(project, Mode::Paused { bounded }, now, changes);
+                let bounded = self.projects[&project].run.mode.is_bounded();
+                self.set_mode(project, Mode::Paused { bounded }, None, now, changes);
             }
             Command::ResumeProject(project) => {
                 let paused = |item: &Item| matches!(item.status, Status::Paused(_));
                 for id in self.ids(|item| item.project == project && paused(item)) {
                     self.edit(id, now, changes).set_status(Status::Queued);
                 }
-                self.set_mode(project, self.projects[&project].mode.resumed(), now, changes);
+                self.go_on(project, now, changes);
+                self.look_again(now, changes);
             }
-            Command::Stop(project) => self.set_mode(project, Mode::Stopped, now, changes),
+            Command::Stop(project) => self.set_mode(project, Mode::Stopped, None, now, changes),
             Command::Pause(id) => self.edit(id, now, changes).pause()?,
             Command::Cancel(id) => self.edit(id, now, changes).cancel()?,
             Command::Resume(id) => {
                 self.edit(id, now, changes).resume()?;
                 self.set_going(id, now, changes);
+                self.look_again(now, changes);
             }
-            Command::Retry(id) => {
-                self.edit(id, now, changes).retry()?;
-                self.set_going(id, now, changes);
+            Command::Retry { item, usd } => {
+                self.edit(item, now, changes).retry(usd)?;
+                self.set_going(item, now, changes);
+                self.probe(Outage::needs_person, now, changes);
             }
         }
         Ok(())
@@ -147,26 +156,52 @@ impl State {
         for other in self.ids(|item| item.project == project && item.status == held) {
             self.edit(other, now, changes).item.status = Status::Paused(PausedBy::Item);
         }
-        self.set_mode(project, self.projects[&project].mode.resumed(), now, changes);
+        self.go_on(project, now, changes);
+    }
+
+    fn go_on(&mut self, project: ProjectId, now: Timestamp, changes: &mut Changes) {
+        let bounded = self.projects[&project].run.mode.is_bounded();
+        self.set_mode(project, Mode::Running { bounded }, None, now, changes);
+        self.run(project, changes).deadline.take_if(|deadline| *deadline <= now);
+    }
+
+    fn probe(&mut self, chosen: impl Fn(&Outage) -> bool, now: Timestamp, changes: &mut Changes) {
+        self.account.cooldowns.probe_now(chosen, now);
+        changes.account = true;
+    }
+
+    /// Lets the next prompt find out whether the limits and the quota are still as they were.
+    fn look_again(&mut self, now: Timestamp, changes: &mut Changes) {
+        self.probe(|_| true, now, changes);
+        self.account.ledger.quota = Quota::default();
+    }
+
+    fn run(&mut self, id: ProjectId, changes: &mut Changes) -> &mut Run {
+        changes.projects.insert(id);
+        &mut self.projects.get_mut(&id).expect("the daemon registers a project first").run
     }
 
     pub(super) fn set_mode(
         &mut self,
         id: ProjectId,
         mode: Mode,
+        reason: Option<String>,
         now: Timestamp,
         changes: &mut Changes,
     ) {
-        if let Some(project) = self.projects.get_mut(&id).filter(|project| project.mode != mode) {
-            project.mode = mode;
-            changes.projects.insert(id);
-            changes.events.push((id, None, Event::Project { mode: mode.name().into() }));
+        let run = self.run(id, changes);
+        if run.mode != mode {
+            (run.mode, run.reason, run.streak) = (mode, reason.clone(), None);
+            run.deadline.take_if(|_| matches!(mode, Mode::Idle | Mode::Stopped));
+            changes.events.push((id, None, Event::Project { mode: mode.name().into(), reason }));
         }
         let held = Status::Paused(PausedBy::Project);
         let (from, to) = match mode {
             Mode::Idle => return,
             Mode::Running { .. } => (vec![held], Status::Queued),
-            Mode::Paused { .. } | Mode::Stopped => (vec![Status::Queued, Status::Running], held),
+            Mode::Paused { .. } | Mode::Stopped => {
+                (vec![Status::Queued, Status::Running, Status::Quiet], held)
+            }
         };
         for item in self.ids(|item| item.project == id && from.contains(&item.status)) {
             self.edit(item, now, changes).set_status(to.clone());
@@ -187,7 +222,7 @@ impl Context<'_> {
 
     fn pause(&mut self) -> Result<(), Refusal> {
         match self.item.status {
-            Status::Queued | Status::Running | Status::Paused(_) => {
+            Status::Queued | Status::Running | Status::Quiet | Status::Paused(_) => {
                 self.set_status(Status::Paused(PausedBy::Item));
                 Ok(())
             }
@@ -202,7 +237,7 @@ impl Context<'_> {
     fn resume(&mut self) -> Result<(), Refusal> {
         match self.item.status {
             Status::Paused(_) => self.set_status(Status::Queued),
-            Status::Queued | Status::Running => {}
+            Status::Queued | Status::Running | Status::Quiet => {}
             Status::Waiting(_)
             | Status::Stalled(_)
             | Status::Done
@@ -219,26 +254,37 @@ impl Context<'_> {
             | Status::Running
             | Status::Waiting(_)
             | Status::Stalled(_)
+            | Status::Quiet
             | Status::Paused(_)
             | Status::Cancelled => self.set_status(Status::Cancelled),
         }
         Ok(())
     }
 
-    fn retry(&mut self) -> Result<(), Refusal> {
+    fn retry(&mut self, usd: Option<f64>) -> Result<(), Refusal> {
+        let spent = self.item.spent().usd;
         match self.item.status {
-            Status::Failed(_) => {
-                self.item.phase = Phase::Enter;
-                (self.item.attempts, self.item.nudges, self.item.rounds) = (0, 0, 0);
+            Status::Waiting(WaitingOn::Budget(_))
+                if is_used_up(usd.unwrap_or(self.item.budget_usd(self.policy)) - spent) =>
+            {
+                return Err(Refusal::OverBudget { item: self.item.id, spent });
             }
-            Status::Waiting(WaitingOn::Question(_)) | Status::Stalled(_) | Status::Cancelled => {}
+            Status::Failed(_) => {
+                self.item.begin_attempt();
+                (self.item.attempts, self.item.rounds) = (0, 0);
+            }
+            Status::Waiting(WaitingOn::Question(_) | WaitingOn::Budget(_))
+            | Status::Stalled(_)
+            | Status::Quiet
+            | Status::Cancelled => {}
             Status::Waiting(WaitingOn::Dependency { .. })
             | Status::Queued
             | Status::Running
             | Status::Paused(_)
             | Status::Done => return self.refuse("retried"),
         }
-        (self.item.crashes, self.item.not_before) = (0, None);
+        (self.item.crashes, self.item.losses, self.item.not_before) = (0, 0, None);
+        self.item.own_budget_usd = usd.or(self.item.own_budget_usd);
         self.set_status(Status::Queued);
         Ok(())
     }

@@ -2,31 +2,113 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CheckResult, Finding, LaunchId, ReportStatus};
+use super::{Author, Cause, CheckResult, Finding, LaunchId, ReportStatus, Why};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     ConfigLoaded,
-    ConfigBroken { problem: String },
-    Project { mode: String },
-    Added { title: String },
-    Status { status: String, reason: Option<String> },
-    WorkerLaunched { launch: LaunchId },
-    WorkerEnded { launch: LaunchId },
-    Restarting { reason: String },
-    Branched { branch: String, base: String, commit: String },
-    StepStarted { step: String, attempt: u32, model: Option<String> },
-    Reported { step: String, status: ReportStatus, summary: String, evidence: String },
-    Committed { step: String, commit: String },
+    ConfigBroken {
+        problem: String,
+    },
+    Project {
+        mode: String,
+        reason: Option<String>,
+    },
+    Added {
+        title: String,
+    },
+    Status {
+        status: String,
+        reason: Option<String>,
+    },
+    WorkerLaunched {
+        launch: LaunchId,
+    },
+    WorkerEnded {
+        launch: LaunchId,
+    },
+    Restarting {
+        reason: String,
+    },
+    Branched {
+        branch: String,
+        base: String,
+        commit: String,
+    },
+    StepStarted {
+        step: String,
+        attempt: u32,
+        model: Option<String>,
+    },
+    Reported {
+        step: String,
+        status: ReportStatus,
+        summary: String,
+        evidence: String,
+    },
+    Committed {
+        step: String,
+        commit: String,
+    },
     Checked(CheckResult),
-    Reviewed { step: String, findings: Vec<Finding> },
-    SentBack { step: String, to: String, round: u32, reason: String },
-    AttemptFailed { step: String, attempt: u32, reason: String },
-    StepFinished { step: String },
-    Decision { step: String, chose: String, why: String },
-    Flagged { flag: String },
-    Denied { tool: String, input: String },
-    Rescued { reference: String },
-    Warning { text: String },
+    Reviewed {
+        step: String,
+        findings: Vec<Finding>,
+    },
+    SentBack {
+        step: String,
+        to: String,
+        round: u32,
+        reason: String,
+    },
+    AttemptFailed {
+        step: String,
+        attempt: u32,
+        reason: String,
+    },
+    StepFinished {
+        step: String,
+    },
+    Decision {
+        step: String,
+        chose: String,
+        why: String,
+    },
+    Flagged {
+        flag: String,
+    },
+    Denied {
+        tool: String,
+        input: String,
+    },
+    Rescued {
+        reference: String,
+    },
+    Warning {
+        text: String,
+    },
+    /// Something that only a person can put right. Logged once for each occurrence.
+    Alert {
+        text: String,
+    },
+    Cooldown {
+        cause: Cause,
+        reason: String,
+        until: jiff::Timestamp,
+    },
+    CooldownLifted,
+    Held {
+        reason: String,
+        until: Option<jiff::Timestamp>,
+    },
+    HandedOver {
+        step: String,
+        why: Why,
+        written_by: Author,
+    },
+    Disk {
+        low: bool,
+    },
+    Collected,
 }

@@ -1,44 +1,49 @@
 //! An item's way through its pipeline: what it needs next, and how it moves between steps.
 
+use super::gate::Gate;
 use super::{
-    Branch, Builtin, Context, Detour, Ending, Event, Failure, Hold, ItemId, Order, Phase, Purpose,
-    Size, Status, StepKind, task,
+    Branch, Builtin, Context, Detour, Ending, Event, Failure, Held, Hold, ItemId, Order, Phase,
+    Purpose, Size, Status, StepKind, View, WaitingOn, task,
 };
 
 /// How often one review or command may send work back.
 const MAX_ROUNDS: u32 = 3;
 
+/// A decision that needs a look beyond the item itself.
 #[derive(Debug, PartialEq)]
-pub(super) enum Progress {
-    Settled,
-    /// The item is at `prioritize`, which needs a look at the rest of the queue.
-    NeedsRival,
+pub(super) enum Need {
+    /// Whether a queued item should go first.
+    Rival,
+    /// Whether the account can take a prompt.
+    Permit,
 }
 
 impl Context<'_> {
-    /// Moves the item on until it waits for its runner, a time or a person.
-    pub(super) fn drive(&mut self) -> Progress {
+    /// Moves the item on until it waits for its runner, a time, a person or a wider decision.
+    pub(super) fn drive(&mut self) -> Option<Need> {
         while self.item.status == Status::Running {
-            let ready = self.item.not_before.is_none();
+            let ready = self.item.not_before.is_none() && !self.run.disk_low;
             match &self.item.worker {
                 None if ready => self.launch(),
                 Some(worker) if ready && worker.order.is_none() && worker.ending.is_none() => {
-                    if self.next() == Progress::NeedsRival {
-                        return Progress::NeedsRival;
+                    if let Some(need) = self.next() {
+                        return Some(need);
                     }
                 }
-                None | Some(_) => return Progress::Settled,
+                None | Some(_) => return None,
             }
         }
-        self.wind_down();
-        Progress::Settled
+        if self.item.status != Status::Quiet {
+            self.wind_down();
+        }
+        None
     }
 
     fn wind_down(&mut self) {
         let needed = self.item.ending_needed();
-        // A sleeping step is no reason to put off freeing the branch; a crash's back-off is.
-        let backing_off = self.item.crashes > 0 && self.item.not_before.is_some();
-        if self.item.worker.is_none() && needed.is_some() && !backing_off {
+        // A sleeping step is no reason to put off freeing the branch; a lost runner's back-off is.
+        let backing_off = self.item.losses > 0 && self.item.not_before.is_some();
+        if self.item.worker.is_none() && needed.is_some() && !backing_off && !self.run.disk_low {
             self.launch();
         }
         if let Some(worker) = &mut self.item.worker {
@@ -46,21 +51,50 @@ impl Context<'_> {
         }
     }
 
-    fn next(&mut self) -> Progress {
+    pub(super) fn pass(&mut self, gate: Gate) {
+        match gate {
+            Gate::Open(permit) => {
+                self.item.held = None;
+                self.order(Order::Turn);
+                self.worker().permit = Some(permit);
+            }
+            Gate::Shut(held) => self.hold(held),
+            Gate::StepAside(held) => {
+                self.set_status(Status::Queued);
+                self.hold(held);
+            }
+            Gate::ItemBudget => {
+                self.set_status(Status::Waiting(WaitingOn::Budget(
+                    self.item.budget_usd(self.policy),
+                )));
+            }
+        }
+    }
+
+    fn hold(&mut self, held: Held) {
+        if self.item.held.as_ref().is_none_or(|before| before.why != held.why) {
+            self.log(Event::Held { reason: held.why.clone(), until: held.until });
+        }
+        self.item.held = Some(held);
+    }
+
+    fn next(&mut self) -> Option<Need> {
         if self.item.branch.is_none() {
             self.order(Order::Locate);
-            return Progress::Settled;
+            return None;
         }
         if !self.worker().opened {
-            self.item.hold = Hold::Unsaved;
+            (self.item.hold, self.item.has_worktree) = (Hold::Unsaved, true);
             self.order(Order::Open);
-            return Progress::Settled;
+            return None;
         }
         let (head, start) = (self.branch().head.clone(), self.branch().step_start.clone());
         match self.item.phase.clone() {
             Phase::Enter => return self.enter(),
             Phase::Turn(_) if self.needs_survey() => self.order(Order::Survey),
-            Phase::Turn(_) => self.order(Order::Turn),
+            Phase::Turn(_) => return Some(Need::Permit),
+            Phase::TakeStock(_) => self.order(Order::TakeStock),
+            Phase::HandOver => self.order(Order::Write(View::Continuation)),
             Phase::Command => {
                 if let StepKind::Command(command) = &self.item.step().kind {
                     self.order(Order::Command(command.clone()));
@@ -77,17 +111,17 @@ impl Context<'_> {
             // The checks or the branch may have changed since the last step.
             Phase::Ship if !self.is_green() => self.item.phase = Phase::Recheck(Box::default()),
             Phase::Ship if self.needs_survey() => self.order(Order::Survey),
-            Phase::Ship => self.order(Order::Ship),
+            Phase::Ship => self.order(Order::Write(View::Description)),
         }
-        Progress::Settled
+        None
     }
 
-    fn enter(&mut self) -> Progress {
+    fn enter(&mut self) -> Option<Need> {
         let step = self.item.step().clone();
         if let Some(why) = self.reason_to_skip() {
             self.decide("skip", why);
             self.move_to(self.item.position + 1);
-            return Progress::Settled;
+            return None;
         }
         self.announce();
         match step.kind {
@@ -99,7 +133,7 @@ impl Context<'_> {
             }
             StepKind::Command(_) => self.item.phase = Phase::Command,
             StepKind::Builtin(Builtin::Parse) => self.parse(),
-            StepKind::Builtin(Builtin::Prioritize) => return Progress::NeedsRival,
+            StepKind::Builtin(Builtin::Prioritize) => return Some(Need::Rival),
             StepKind::Builtin(Builtin::Ship) => self.item.phase = Phase::Ship,
             StepKind::Wait(duration) => {
                 self.item.phase = Phase::Sleep;
@@ -107,7 +141,7 @@ impl Context<'_> {
                 self.set_status(Status::Queued);
             }
         }
-        Progress::Settled
+        None
     }
 
     fn reason_to_skip(&self) -> Option<String> {
@@ -179,8 +213,9 @@ impl Context<'_> {
     fn move_to(&mut self, position: usize) {
         self.branch().step_start = self.branch().head.clone();
         let item = &mut *self.item;
-        (item.position, item.phase, item.feedback) = (position, Phase::Enter, None);
-        (item.attempts, item.nudges) = (0, 0);
+        (item.position, item.attempts) = (position, 0);
+        (item.feedback, item.continuation, item.last_tree) = (None, None, None);
+        item.begin_attempt();
     }
 
     /// The current step's work is not good enough. An agent that can change files tries again;
@@ -194,13 +229,12 @@ impl Context<'_> {
 
     pub(super) fn spend_attempt(&mut self, reason: String) {
         self.item.attempts += 1;
-        self.item.nudges = 0;
         let (step, attempt) = (self.item.step().name.clone(), self.item.attempts);
         self.item.failures.push(Failure { step: step.clone(), attempt, reason: reason.clone() });
         self.log(Event::AttemptFailed { step: step.clone(), attempt, reason: reason.clone() });
         self.item.feedback = Some(reason.clone());
         if attempt < self.policy.max_attempts {
-            self.item.phase = Phase::Enter;
+            self.item.begin_attempt();
         } else if self.item.step().purpose() == Some(Purpose::Polish) {
             self.item.phase = Phase::RollBack;
         } else {

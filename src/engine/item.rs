@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CheckResult, Decision, Effort, Ending, ItemId, Pipeline, Policy, ProjectId, Purpose, Report,
-    SessionId, Size, Step, Survey, Worker,
+    CheckResult, Continuation, Decision, Effort, Ending, Held, ItemId, Pipeline, Policy, ProjectId,
+    Purpose, Report, SessionId, Size, Spend, Step, Survey, Unfinished, Worker,
 };
 
 /// What the user asked for. It never changes.
@@ -28,7 +28,8 @@ pub struct Spec {
     pub timeout: Option<SignedDuration>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Item {
     pub id: ItemId,
     pub project: ProjectId,
@@ -45,16 +46,27 @@ pub struct Item {
     pub not_before: Option<Timestamp>,
     pub worker: Option<Worker>,
     pub launches: u32,
-    /// Agents and runners lost since the last finished turn.
+    /// Agents, and runners, lost since the last completed response.
     pub crashes: u32,
+    pub losses: u32,
+    /// Why the next prompt cannot go out yet.
+    pub held: Option<Held>,
+    pub has_worktree: bool,
+    pub finished_at: Option<Timestamp>,
     pub hold: Hold,
 
     pub position: usize,
     pub phase: Phase,
     /// Failures of the current step.
     pub attempts: u32,
-    /// Turns of the current attempt that ended unfinished.
-    pub nudges: u32,
+    /// Of the current attempt: its time, its turns with no report, and its unfinished turns in a
+    /// row that left the worktree at `last_tree`.
+    pub worked: SignedDuration,
+    pub reminders: u32,
+    pub idle_turns: u32,
+    pub last_tree: Option<String>,
+    pub continuation: Option<Continuation>,
+    pub continuations: u32,
     /// Times that the current review or command has sent work back.
     pub rounds: u32,
     pub detour: Option<Detour>,
@@ -66,6 +78,8 @@ pub struct Item {
     pub branch: Option<Branch>,
     pub green: Option<Green>,
     pub survey: Option<Survey>,
+    pub left_out: Vec<String>,
+    pub rescue: Option<String>,
     pub size: Option<Size>,
     pub acceptance: Option<String>,
     /// Each of these three holds the name of the step that produced it.
@@ -74,16 +88,24 @@ pub struct Item {
     pub warnings: Vec<(String, String)>,
     pub failures: Vec<Failure>,
     pub description: Option<String>,
-    pub cost_usd: f64,
+    /// By step.
+    pub spend: BTreeMap<String, Spend>,
+    /// A turn was killed, so part of the spend was reckoned from token counts.
+    pub cost_estimated: bool,
+    /// Set by `retry --usd`, in place of `budget.item_usd`.
+    pub own_budget_usd: Option<f64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    #[default]
     Queued,
     Running,
     Waiting(WaitingOn),
     Stalled(String),
+    /// Stalled, with a runner that has stopped answering and may yet come back.
+    Quiet,
     Paused(PausedBy),
     Done,
     Failed(String),
@@ -94,6 +116,8 @@ pub enum Status {
 #[serde(rename_all = "snake_case")]
 pub enum WaitingOn {
     Question(String),
+    /// The item has spent this, which is its whole budget.
+    Budget(f64),
     /// An item that this one builds on, directly or not, failed or was cancelled.
     Dependency {
         item: ItemId,
@@ -109,9 +133,10 @@ pub enum PausedBy {
 }
 
 /// What the item's worktree holds that a runner must still put in order.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hold {
+    #[default]
     Nothing,
     /// The branch is checked out there, and the files are saved.
     Branch,
@@ -119,9 +144,10 @@ pub enum Hold {
 }
 
 /// What the current step needs next.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
+    #[default]
     Enter,
     Turn(Option<Nudge>),
     Command,
@@ -132,6 +158,9 @@ pub enum Phase {
     /// A step that must change nothing has reported; whatever it did change is set aside.
     Discard(Box<Report>),
     RollBack,
+    TakeStock(Unfinished),
+    /// The continuation is written to its file, and then a fresh session goes on.
+    HandOver,
     Sleep,
     Ship,
 }
@@ -140,7 +169,10 @@ pub enum Phase {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Nudge {
+    /// Its agent was lost, perhaps before the session had saved the prompt.
     Interrupted,
+    /// The turn was put off in good order, so the session has all that it was told.
+    PutOff,
     NoReport,
     Continue(String),
 }
@@ -184,39 +216,8 @@ pub struct Failure {
 
 impl Item {
     pub fn new(id: ItemId, project: ProjectId, spec: Spec, pipeline: Arc<Pipeline>) -> Item {
-        Item {
-            id,
-            project,
-            acceptance: spec.accept.clone(),
-            spec: Arc::new(spec),
-            pipeline,
-            after: None,
-            builds_on: Vec::new(),
-            status: Status::Queued,
-            not_before: None,
-            worker: None,
-            launches: 0,
-            crashes: 0,
-            hold: Hold::Nothing,
-            position: 0,
-            phase: Phase::Enter,
-            attempts: 0,
-            nudges: 0,
-            rounds: 0,
-            detour: None,
-            feedback: None,
-            sessions: BTreeMap::new(),
-            branch: None,
-            green: None,
-            survey: None,
-            size: None,
-            notes: Vec::new(),
-            decisions: Vec::new(),
-            warnings: Vec::new(),
-            failures: Vec::new(),
-            description: None,
-            cost_usd: 0.0,
-        }
+        let acceptance = spec.accept.clone();
+        Item { id, project, acceptance, spec: Arc::new(spec), pipeline, ..Item::default() }
     }
 
     pub fn step(&self) -> &Step {
@@ -226,6 +227,26 @@ impl Item {
     /// Whether the engine still has something to do for this item.
     pub fn is_open(&self) -> bool {
         !self.status.is_finished() || self.worker.is_some() || self.hold != Hold::Nothing
+    }
+
+    /// What a reviewer and the user should look at twice.
+    pub fn flags(&self) -> Vec<String> {
+        self.survey.iter().flat_map(|survey| &survey.flags).chain(&self.left_out).cloned().collect()
+    }
+
+    pub fn spent(&self) -> Spend {
+        let mut total = Spend::default();
+        self.spend.values().for_each(|spend| total += *spend);
+        total
+    }
+
+    pub fn budget_usd(&self, policy: &Policy) -> f64 {
+        self.own_budget_usd.unwrap_or(policy.budget.item_usd)
+    }
+
+    pub(super) fn begin_attempt(&mut self) {
+        (self.worked, self.reminders, self.idle_turns) = (SignedDuration::ZERO, 0, 0);
+        self.phase = Phase::Enter;
     }
 
     /// The project's checks, then the item's own.
@@ -269,7 +290,8 @@ impl Item {
             _ if self.status == Status::Running => None,
             (_, Hold::Nothing) | (false, Hold::Branch) => None,
             (false, Hold::Unsaved) => Some(Ending::Save),
-            (true, Hold::Branch | Hold::Unsaved) => Some(Ending::Release),
+            (true, _) if self.status == Status::Done => Some(Ending::Release),
+            (true, Hold::Branch | Hold::Unsaved) => Some(Ending::GiveUp),
         }
     }
 }
@@ -280,7 +302,7 @@ impl Status {
             Status::Queued => "queued",
             Status::Running => "running",
             Status::Waiting(_) => "waiting",
-            Status::Stalled(_) => "stalled",
+            Status::Stalled(_) | Status::Quiet => "stalled",
             Status::Paused(_) => "paused",
             Status::Done => "done",
             Status::Failed(_) => "failed",
@@ -293,6 +315,13 @@ impl Status {
             Status::Waiting(WaitingOn::Question(reason))
             | Status::Stalled(reason)
             | Status::Failed(reason) => Some(reason.clone()),
+            Status::Quiet => Some(
+                "its runner has stopped answering. It is left alone, and goes on if it comes back"
+                    .into(),
+            ),
+            Status::Waiting(WaitingOn::Budget(usd)) => {
+                Some(format!("it has spent its budget of ${usd}. Raise that with `retry --usd N`"))
+            }
             Status::Waiting(WaitingOn::Dependency { item, ended }) => Some(format!(
                 "it builds on {item}, which ended {ended}; `midwatch retry {item}` sets both going"
             )),
@@ -315,7 +344,7 @@ impl CheckResult {
         let how = match self.exit {
             Some(0) => return None,
             Some(code) => format!("exited with {code}"),
-            None => "was ended before it finished (time limit or signal)".into(),
+            None => "was ended before it finished".into(),
         };
         Some(
             format!("`{}` {how}:\n{}", self.command, self.output)

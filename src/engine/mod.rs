@@ -3,9 +3,14 @@
 //! Nothing here does I/O or reads a clock. A pending effect is a field of the item's [`Worker`],
 //! so it commits with the change that caused it, and a restarted daemon finds it again.
 
+mod account;
+mod budget;
 mod command;
+mod continuation;
+mod cooldown;
 mod event;
 mod flow;
+mod gate;
 mod ids;
 mod item;
 mod order;
@@ -23,23 +28,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+pub use account::{Account, Permit};
+pub use budget::{Allowance, Billing, Budget, Held, Ledger, Quota, Spend, Usage};
 pub use command::{After, Command, NewItem, Refusal};
+pub use continuation::{Author, Continuation, Unfinished, Why};
+pub use cooldown::{Cause, Cooldown, Cooldowns, Epoch, Outage};
 pub use event::Event;
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
 pub use item::{
     Branch, Detour, Failure, Green, Hold, Item, Nudge, PausedBy, Phase, Snapshot, Spec, Status,
     WaitingOn,
 };
-pub use order::{CheckResult, Ending, Order, Outcome, Record, Survey, TurnEnd};
+pub use order::{CheckResult, Ending, Order, Outcome, Progress, Record, Survey, TurnEnd, View};
 pub use pipeline::{AgentStep, Builtin, Effort, Pipeline, Purpose, Step, StepKind};
-pub use project::{Mode, Policy, Project};
+pub use project::{Mode, Policy, Project, Run};
 pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
 pub use worker::{Worker, WorkerState};
 
 /// Every project and unfinished item. A finished item is here only while its worker winds down,
 /// or for one input that names it.
-#[derive(Debug, Default, Clone)]
+#[derive(Debug, Default, Clone, PartialEq)]
 pub struct State {
+    pub account: Account,
     pub projects: BTreeMap<ProjectId, Project>,
     pub items: BTreeMap<ItemId, Item>,
     pub last_item: u32,
@@ -70,12 +80,25 @@ pub enum Input {
         launch: LaunchId,
         problem: Option<String>,
     },
+    /// The runner's heartbeat has stopped and a ping went unanswered, or it is back.
+    Heartbeat {
+        item: ItemId,
+        launch: LaunchId,
+        heard: bool,
+    },
+    Disk {
+        project: ProjectId,
+        low: bool,
+    },
+    /// A finished item's worktree has been freed.
+    Collected(ItemId),
     Tick,
 }
 
 /// What one input changed. All of it commits in one transaction.
 #[derive(Debug, Default)]
 pub struct Changes {
+    pub account: bool,
     pub projects: BTreeSet<ProjectId>,
     pub items: BTreeSet<ItemId>,
     pub added: Vec<ItemId>,
@@ -87,6 +110,8 @@ pub struct Changes {
 struct Context<'a> {
     item: &'a mut Item,
     policy: &'a Policy,
+    run: &'a mut Run,
+    account: &'a mut Account,
     now: Timestamp,
     changes: &'a mut Changes,
 }
@@ -96,11 +121,28 @@ impl Context<'_> {
         self.changes.events.push((self.item.project, Some(self.item.id), event));
     }
 
+    fn run(&mut self) -> &mut Run {
+        self.changes.projects.insert(self.item.project);
+        self.run
+    }
+
     fn set_status(&mut self, status: Status) {
-        if self.item.status != status {
-            self.log(Event::Status { status: status.name().into(), reason: status.reason() });
-            self.item.status = status;
+        if self.item.status == status {
+            return;
         }
+        let unverified =
+            (status == Status::Done && self.item.passed().is_empty()).then(|| "unverified".into());
+        self.log(Event::Status {
+            status: status.name().into(),
+            reason: status.reason().or(unverified),
+        });
+        match &status {
+            Status::Failed(reason) | Status::Stalled(reason) => self.run().count_failure(reason),
+            Status::Done => self.run().streak = None,
+            _ => {}
+        }
+        self.item.finished_at = status.is_finished().then_some(self.now);
+        (self.item.status, self.item.held) = (status, None);
     }
 
     fn decide(&mut self, chose: &str, why: impl Into<String>) {
@@ -111,6 +153,17 @@ impl Context<'_> {
         let step = self.item.step().name.clone();
         self.item.decisions.push((step.clone(), decision.clone()));
         self.log(Event::Decision { step, chose: decision.chose, why: decision.why });
+    }
+}
+
+impl Input {
+    /// The existing items that this input reads, finished ones included.
+    pub fn names(&self) -> Vec<ItemId> {
+        match self {
+            Input::Command(command) => command.names(),
+            Input::Collected(id) => vec![*id],
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -134,6 +187,19 @@ impl State {
                     self.edit(item, now, &mut changes).gone(problem);
                 }
             }
+            Input::Heartbeat { item, launch, heard } => {
+                if self.is_current(item, &launch) {
+                    self.edit(item, now, &mut changes).heartbeat(heard);
+                }
+            }
+            Input::Disk { project, low } => self.disk(project, low, &mut changes),
+            Input::Collected(id) => {
+                if self.items.get(&id).is_some_and(|item| item.has_worktree && !item.is_open()) {
+                    let mut context = self.edit(id, now, &mut changes);
+                    context.item.has_worktree = false;
+                    context.log(Event::Collected);
+                }
+            }
             Input::Tick => {}
         }
         self.schedule(now, &mut changes);
@@ -146,10 +212,24 @@ impl State {
     }
 
     fn configure(&mut self, id: ProjectId, policy: Policy, changes: &mut Changes) {
-        let mode = self.projects.get(&id).map_or(Mode::Idle, |project| project.mode);
-        self.projects.insert(id, Project { mode, policy });
+        let run = self.projects.remove(&id).map(|project| project.run).unwrap_or_default();
+        self.projects.insert(id, Project { run, policy });
         changes.projects.insert(id);
         changes.events.push((id, None, Event::ConfigLoaded));
+    }
+
+    fn disk(&mut self, id: ProjectId, low: bool, changes: &mut Changes) {
+        let Some(project) =
+            self.projects.get_mut(&id).filter(|project| project.run.disk_low != low)
+        else {
+            return;
+        };
+        project.run.disk_low = low;
+        changes.projects.insert(id);
+        changes.events.push((id, None, Event::Disk { low }));
+        changes.items.extend(
+            self.ids(|item| item.project == id && item.is_open() && item.status != Status::Queued),
+        );
     }
 
     fn is_current(&self, item: ItemId, launch: &LaunchId) -> bool {
@@ -160,7 +240,9 @@ impl State {
     fn edit<'a>(&'a mut self, id: ItemId, now: Timestamp, changes: &'a mut Changes) -> Context<'a> {
         changes.items.insert(id);
         let item = self.items.get_mut(&id).expect("callers pass the ids of held items");
-        Context { policy: &self.projects[&item.project].policy, item, now, changes }
+        let Project { policy, run } =
+            self.projects.get_mut(&item.project).expect("an item has a project");
+        Context { item, policy, run, account: &mut self.account, now, changes }
     }
 
     fn ids(&self, wanted: impl Fn(&Item) -> bool) -> Vec<ItemId> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{OrderId, Report, SessionId, Snapshot};
+use super::{OrderId, Outage, Quota, Report, SessionId, Snapshot, Spend};
 
 /// One piece of work for a runner. Each is safe to repeat, in this launch or a later one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,16 +21,28 @@ pub enum Order {
     /// Make the branch and worktree match this commit, keeping what differs in the rescue ref.
     Restore(Snapshot),
     Survey,
-    Ship,
+    /// Save the uncommitted work, and say what it is.
+    TakeStock,
+    Write(View),
+}
+
+/// A file under `.midwatch/items/<id>/`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    Description,
+    Continuation,
 }
 
 /// How a runner leaves the worktree. It overtakes the order in hand.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    /// Keep uncommitted work in the rescue ref.
+    /// Keep the worktree's state in the rescue ref.
     Save,
     /// The same, and free the branch so that the user can check it out.
+    GiveUp,
+    /// Free the branch. The work is all on it.
     Release,
 }
 
@@ -38,15 +50,46 @@ pub enum Ending {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
-    Started { pid: u32, pane: Option<String> },
-    AgentStarted { pid: u32 },
+    Started {
+        pid: u32,
+        pane: Option<String>,
+    },
+    AgentStarted {
+        pid: u32,
+    },
     AgentEnded,
     Session(SessionId),
-    Spent { usd: f64 },
-    Denied { tool: String, input: String },
-    Rescued { reference: String },
-    Finished { order: OrderId, outcome: Outcome },
-    Closed { ending: Ending, problem: Option<String> },
+    /// More of a response has arrived, and this is what its tokens should cost.
+    Estimated {
+        spend: Spend,
+        complete: bool,
+    },
+    /// The turn's true cost, which replaces the estimates.
+    Settled(Spend),
+    /// `overage` is present while requests are paid extra usage.
+    Quota {
+        quota: Quota,
+        overage: Option<Outage>,
+    },
+    /// Time awake that a turn took.
+    Worked(jiff::SignedDuration),
+    ContextFull,
+    /// Says which of the agent's files are not in the commit.
+    LeftOut(String),
+    Warning(String),
+    Denied {
+        tool: String,
+        input: String,
+    },
+    Rescued {
+        reference: String,
+    },
+    Finished {
+        order: OrderId,
+        outcome: Outcome,
+    },
+    HungUp,
+    Closed(Ending),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -71,7 +114,10 @@ pub enum Outcome {
         changed: bool,
     },
     Surveyed(Survey),
-    Shipped,
+    TookStock(Progress),
+    Written,
+    /// The order went wrong while the disk was full, so nobody is blamed for it.
+    DiskFull,
     /// Something outside the agent's work is wrong, and a person must look.
     Broke(String),
 }
@@ -84,8 +130,10 @@ pub enum TurnEnd {
     /// The turn went wrong in a way that another attempt may avoid.
     Failed(String),
     /// The provider did not serve the request.
-    Unavailable(String),
-    /// The agent exited without finishing the turn.
+    Unavailable(Outage),
+    /// The runner stopped the turn, because its allowance or the run's time was used up.
+    Stopped,
+    /// The agent exited or went silent without finishing the turn.
     Crashed(String),
     SessionLost,
 }
@@ -111,4 +159,14 @@ pub struct Survey {
     pub flags: Vec<String>,
     /// Absent when it is too long for a prompt.
     pub patch: Option<String>,
+}
+
+/// How far an unfinished step has got.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The worktree as it stands, uncommitted work included.
+    pub tree: String,
+    pub changed: Vec<String>,
+    /// The last things that the agent said and did.
+    pub recent: Vec<String>,
 }

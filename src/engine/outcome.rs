@@ -1,13 +1,14 @@
 //! What each finished order means for the item.
 
+use jiff::SignedDuration;
+
 use super::{
-    Branch, CheckResult, Context, Event, Green, Nudge, Outcome, Phase, Purpose, Report,
-    ReportStatus, Severity, Size, Snapshot, Status, Survey, TurnEnd, WaitingOn,
+    Branch, CheckResult, Context, Epoch, Event, Green, Nudge, Outcome, Phase, Purpose, Report,
+    ReportStatus, Severity, Size, Snapshot, Status, Survey, TurnEnd, WaitingOn, Why,
 };
 
-/// How many unfinished turns one attempt may hold: with no report, and with `continue`.
+/// How often one attempt is asked again for a missing report.
 const MAX_REMINDERS: u32 = 2;
-const MAX_CONTINUES: u32 = 10;
 
 /// The shell's exit code for a command that it cannot find.
 const NOT_FOUND: i32 = 127;
@@ -16,7 +17,12 @@ impl Context<'_> {
     pub(super) fn finished(&mut self, outcome: Outcome) {
         // A result that crosses a pause or cancel is kept, but does not undo the user's word.
         let held = (self.item.status != Status::Running).then(|| self.item.status.clone());
-        self.apply_outcome(outcome);
+        if !matches!(outcome, Outcome::Located { .. } | Outcome::Opened { .. }) {
+            self.item.losses = 0;
+        }
+        let permit = self.worker().permit.take();
+        self.apply_outcome(outcome, permit.as_ref().map(|permit| permit.epoch).unwrap_or_default());
+        self.close_permit(permit);
         if let Some(status) = held
             && !matches!(self.item.status, Status::Done | Status::Failed(_))
         {
@@ -24,11 +30,11 @@ impl Context<'_> {
         }
     }
 
-    fn apply_outcome(&mut self, outcome: Outcome) {
+    fn apply_outcome(&mut self, outcome: Outcome, began: Epoch) {
         match outcome {
             Outcome::Located { branch, base_name, base } => self.located(branch, base_name, base),
             Outcome::Opened { head } => self.opened(head),
-            Outcome::Turn(end) => self.turn_ended(end),
+            Outcome::Turn(end) => self.turn_ended(end, began),
             Outcome::Ran(result) => {
                 if self.passed(&[result]) {
                     self.item.phase = Phase::Commit(Box::default());
@@ -44,11 +50,23 @@ impl Context<'_> {
             }
             Outcome::Restored { changed } => self.restored(changed),
             Outcome::Surveyed(survey) => self.surveyed(survey),
-            Outcome::Shipped => {
+            Outcome::TookStock(progress) => self.took_stock(progress),
+            Outcome::Written if self.item.phase == Phase::HandOver => {
+                self.item.phase = Phase::Turn(None)
+            }
+            Outcome::Written => {
                 if let Some(survey) = &mut self.item.survey {
                     survey.patch = None;
                 }
                 self.advance();
+            }
+            Outcome::DiskFull => {
+                self.distrust_worktree();
+                if let Phase::Turn(nudge) = &mut self.item.phase {
+                    *nudge = Some(Nudge::Interrupted);
+                }
+                // Space may be back already, and then this keeps the order from spinning.
+                self.item.not_before = Some(self.now + SignedDuration::from_secs(1));
             }
             Outcome::Broke(reason) => self.set_status(Status::Stalled(reason)),
         }
@@ -73,6 +91,11 @@ impl Context<'_> {
             }
             self.branch().head = head;
         }
+        self.distrust_worktree();
+    }
+
+    /// A check that was cut short may have changed files.
+    fn distrust_worktree(&mut self) {
         if let Phase::Check(report) = &self.item.phase {
             self.item.phase = Phase::Recheck(report.clone());
         }
@@ -82,32 +105,42 @@ impl Context<'_> {
         matches!(self.item.step().purpose(), Some(Purpose::Change | Purpose::Fix))
     }
 
-    fn turn_ended(&mut self, end: TurnEnd) {
+    fn turn_ended(&mut self, end: TurnEnd, began: Epoch) {
+        let full = std::mem::take(&mut self.worker().context_full);
         match end {
             TurnEnd::Report(report) => {
                 self.item.crashes = 0;
-                self.reported(report);
+                if full {
+                    self.forget_session();
+                }
+                self.reported(report, if full { Why::ContextFull } else { Why::Continue });
+            }
+            TurnEnd::NoReport if full => self.unfinished(Why::ContextFull, None),
+            TurnEnd::NoReport if self.item.reminders < MAX_REMINDERS => {
+                self.item.reminders += 1;
+                self.item.phase = Phase::Turn(Some(Nudge::NoReport));
             }
             TurnEnd::NoReport => {
-                self.nudge(Nudge::NoReport, MAX_REMINDERS, "the agent gave no report");
+                self.spend_attempt(format!(
+                    "the agent gave no report in {} turns",
+                    MAX_REMINDERS + 1
+                ));
             }
             // The session itself may be the cause: too long, or refused.
             TurnEnd::Failed(reason) => {
                 self.forget_session();
                 self.spend_attempt(reason);
             }
-            TurnEnd::Unavailable(reason) => {
-                self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
-                self.set_status(Status::Stalled(reason));
+            TurnEnd::Unavailable(outage) => {
+                self.item.phase = Phase::Turn(Some(Nudge::PutOff));
+                self.refused(outage, began);
             }
+            TurnEnd::Stopped => self.item.phase = Phase::Turn(Some(Nudge::PutOff)),
             TurnEnd::Crashed(reason) => {
                 self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
                 self.crashed(reason);
             }
-            TurnEnd::SessionLost => {
-                self.forget_session();
-                self.decide("fresh-session", "the agent could not resume its earlier one");
-            }
+            TurnEnd::SessionLost => self.unfinished(Why::SessionLost, None),
         }
     }
 
@@ -117,16 +150,7 @@ impl Context<'_> {
         }
     }
 
-    fn nudge(&mut self, nudge: Nudge, limit: u32, reason: &str) {
-        self.item.nudges += 1;
-        if self.item.nudges > limit {
-            self.spend_attempt(format!("{reason} in {} turns", self.item.nudges));
-        } else {
-            self.item.phase = Phase::Turn(Some(nudge));
-        }
-    }
-
-    fn reported(&mut self, mut report: Box<Report>) {
+    fn reported(&mut self, mut report: Box<Report>, if_unfinished: Why) {
         self.log(Event::Reported {
             step: self.item.step().name.clone(),
             status: report.status,
@@ -154,8 +178,10 @@ impl Context<'_> {
                 self.item.phase = Phase::Discard(report);
             }
             ReportStatus::Continue => {
-                let next = Nudge::Continue(report.next.unwrap_or_default());
-                self.nudge(next, MAX_CONTINUES, "the agent did not finish");
+                self.unfinished(
+                    if_unfinished,
+                    Some((report.summary, report.next.unwrap_or_default())),
+                );
             }
             ReportStatus::Blocked | ReportStatus::ApprovalNeeded => {
                 let mut question = report.question.unwrap_or(report.summary);
@@ -203,8 +229,9 @@ impl Context<'_> {
             self.item.branch.as_ref().is_some_and(|branch| branch.head.tree != green.tree)
         });
         if exit == Some(NOT_FOUND) {
-            let question =
-                format!("a program is missing. Install it, or correct the command. {reason}");
+            let question = format!(
+                "a program is missing. Install it or correct midwatch.yaml, then retry. For a wrong `--check`, cancel the item and add it again. {reason}"
+            );
             self.set_status(Status::Waiting(WaitingOn::Question(question)));
         } else {
             self.reject(reason);
@@ -232,6 +259,8 @@ impl Context<'_> {
             | Phase::Command
             | Phase::Commit(_)
             | Phase::Check(_)
+            | Phase::TakeStock(_)
+            | Phase::HandOver
             | Phase::Sleep
             | Phase::Ship => {}
         }

@@ -1,34 +1,66 @@
 //! What the engine knows about a project.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone)]
+use super::{Billing, Budget};
+
+#[derive(Debug, Clone, PartialEq)]
 pub struct Project {
-    pub mode: Mode,
+    pub run: Run,
     pub policy: Policy,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub mode: Mode,
+    /// Why midwatch itself paused or stopped the project.
+    pub reason: Option<String>,
+    /// When work winds down.
+    pub deadline: Option<Timestamp>,
+    /// The cause of the latest failures, and how many items in a row it ended.
+    pub streak: Option<(String, u32)>,
+    pub disk_low: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "mode", rename_all = "snake_case")]
 pub enum Mode {
     /// Never started, or a bounded run has ended.
+    #[default]
     Idle,
     Running {
         bounded: bool,
     },
-    /// Held by `pause`; `resume` goes on as before.
+    /// `resume` goes on as before.
     Paused {
         bounded: bool,
     },
     Stopped,
 }
 
-/// The part of `midwatch.yaml` that decisions depend on.
+/// The part of a project's settings that decisions depend on.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     pub workers: usize,
     pub max_attempts: u32,
     pub checks: Vec<String>,
+    pub budget: Budget,
+    pub billing: Billing,
+}
+
+impl Run {
+    /// Counts an item that failed or stalled.
+    pub(super) fn count_failure(&mut self, reason: &str) {
+        // Times, ids and paths differ between items that fail for one cause, and all hold digits.
+        let lines: Vec<&str> = reason.lines().collect();
+        let ends = lines.iter().take(1).chain(lines.iter().skip(1).rev().take(5));
+        let words = ends.flat_map(|line| line.split_whitespace());
+        let cause: String =
+            words.filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect();
+        let earlier = self.streak.take().filter(|(known, _)| *known == cause);
+        self.streak = Some((cause, earlier.map_or(0, |(_, count)| count) + 1));
+    }
 }
 
 impl Mode {
@@ -45,11 +77,11 @@ impl Mode {
         matches!(self, Mode::Running { .. })
     }
 
-    /// The mode in which `resume` or `retry` sets work going. They never begin an endless run.
-    pub fn resumed(self) -> Mode {
+    /// Whether the run would be bounded if it went on. `resume` and `retry` never begin an endless one.
+    pub fn is_bounded(self) -> bool {
         match self {
-            Mode::Running { bounded } | Mode::Paused { bounded } => Mode::Running { bounded },
-            Mode::Idle | Mode::Stopped => Mode::Running { bounded: true },
+            Mode::Running { bounded } | Mode::Paused { bounded } => bounded,
+            Mode::Idle | Mode::Stopped => true,
         }
     }
 }

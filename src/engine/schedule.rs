@@ -1,9 +1,14 @@
-//! Which items run: dependencies, slots, and the end of a bounded run.
+//! Which items run: dependencies, slots, holds, and the end of a run.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use super::flow::Progress;
-use super::{Changes, Item, ItemId, Mode, ProjectId, State, Status, WaitingOn};
+use super::flow::Need;
+use super::gate::Gate;
+use super::{Changes, Event, Item, ItemId, Mode, ProjectId, State, Status, WaitingOn};
+
+/// This many items in a row that end for one cause pause the project.
+const STREAK: u32 = 3;
+const DISK_RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
 impl State {
     /// Runs after every input, and leaves nothing that could move unmoved.
@@ -11,29 +16,58 @@ impl State {
         for id in self.ids(|item| item.not_before.is_some_and(|time| time <= now)) {
             self.edit(id, now, changes).item.not_before = None;
         }
+        let projects: Vec<ProjectId> = self.projects.keys().copied().collect();
         loop {
             let before = changes.events.len();
             self.settle_dependants(now, changes);
-            for project in self.projects.keys().copied().collect::<Vec<_>>() {
-                self.fill_slots(project, now, changes);
+            for project in &projects {
+                self.halt_if_due(*project, now, changes);
+                self.fill_slots(*project, now, changes);
             }
-            for id in changes.items.clone() {
+            let released = self.ids(|item| self.is_released(item, now));
+            for id in changes.items.clone().into_iter().chain(released) {
                 self.drive(id, now, changes);
             }
             if changes.events.len() == before {
                 break;
             }
         }
-        self.end_bounded_runs(now, changes);
-        changes.wake_at = self.items.values().filter_map(|item| item.not_before).min();
+        for project in projects {
+            if self.projects[&project].run.mode == (Mode::Running { bounded: true })
+                && !self.can_move(project)
+            {
+                self.set_mode(project, Mode::Idle, None, now, changes);
+            }
+        }
+        changes.wake_at = self.next_wake(now);
+    }
+
+    /// Whether what held the item at the gate has changed.
+    fn is_released(&self, item: &Item, now: Timestamp) -> bool {
+        let waits = item.held.as_ref().filter(|_| item.status == Status::Running);
+        waits.is_some_and(|held| self.gate(item, now) != Gate::Shut(held.clone()))
     }
 
     fn drive(&mut self, id: ItemId, now: Timestamp, changes: &mut Changes) {
-        while self.edit(id, now, changes).drive() == Progress::NeedsRival {
+        while let Some(need) = self.edit(id, now, changes).drive() {
             let item = &self.items[&id];
-            let rival = self.next_in_line(item.project).filter(|rival| rival.rank() < item.rank());
-            let rival = rival.map(|rival| rival.id);
-            self.edit(id, now, changes).prioritize(rival);
+            match need {
+                Need::Rival => {
+                    let rival = self
+                        .next_in_line(item.project, now)
+                        .filter(|rival| rival.rank() < item.rank());
+                    let rival = rival.map(|rival| rival.id);
+                    self.edit(id, now, changes).prioritize(rival);
+                }
+                Need::Permit => {
+                    let gate = self.gate(item, now);
+                    let waits = matches!(gate, Gate::Shut(_));
+                    self.edit(id, now, changes).pass(gate);
+                    if waits {
+                        return;
+                    }
+                }
+            }
         }
     }
 
@@ -66,40 +100,71 @@ impl State {
         }
     }
 
+    fn halt_if_due(&mut self, id: ProjectId, now: Timestamp, changes: &mut Changes) {
+        let run = &self.projects[&id].run;
+        let Mode::Running { bounded } = run.mode else { return };
+        if run.deadline.is_some_and(|deadline| deadline <= now) {
+            self.set_mode(
+                id,
+                Mode::Stopped,
+                Some("the run reached its deadline".into()),
+                now,
+                changes,
+            );
+        } else if run.streak.as_ref().is_some_and(|(_, count)| *count >= STREAK)
+            && (!bounded
+                || self.of(id).any(|item| matches!(item.status, Status::Queued | Status::Running)))
+        {
+            let text = format!(
+                "{STREAK} items in a row ended for the same cause. Put it right, then `midwatch resume`"
+            );
+            changes.events.push((id, None, Event::Alert { text: text.clone() }));
+            self.set_mode(id, Mode::Paused { bounded }, Some(text), now, changes);
+        }
+    }
+
     fn fill_slots(&mut self, project: ProjectId, now: Timestamp, changes: &mut Changes) {
         let settings = &self.projects[&project];
-        if !settings.mode.is_running() {
+        if !settings.run.mode.is_running() || settings.run.disk_low {
             return;
         }
-        let busy = |item: &&Item| item.status == Status::Running || item.worker.is_some();
-        for _ in self.of(project).filter(busy).count()..settings.policy.workers {
-            let Some(id) = self.next_in_line(project).map(|item| item.id) else { break };
+        for _ in self.of(project).filter(|item| item.holds_slot()).count()..settings.policy.workers
+        {
+            let Some(id) = self.next_in_line(project, now).map(|item| item.id) else { break };
             self.edit(id, now, changes).set_status(Status::Running);
         }
     }
 
-    fn next_in_line(&self, project: ProjectId) -> Option<&Item> {
-        let ready = |item: &&Item| {
-            item.status == Status::Queued
-                && item.worker.is_none()
-                && item.not_before.is_none()
-                && !item.awaits_dependency()
-        };
-        self.of(project).filter(ready).min_by_key(|item| item.rank())
+    fn next_in_line(&self, project: ProjectId, now: Timestamp) -> Option<&Item> {
+        let model_is_held =
+            |model| self.holding(model, now).any(|cooldown| cooldown.outage.model.is_some());
+        let ready =
+            |item: &&Item| item.is_in_line() && item.worker.is_none() && item.not_before.is_none();
+        let free =
+            self.of(project).filter(ready).filter(|item| !item.model().is_some_and(model_is_held));
+        free.min_by_key(|item| item.rank())
     }
 
-    fn end_bounded_runs(&mut self, now: Timestamp, changes: &mut Changes) {
-        let moving = |item: &Item| {
-            let sleeps = item.status == Status::Queued && item.not_before.is_some();
-            item.status == Status::Running || item.worker.is_some() || sleeps
-        };
-        for id in self.projects.keys().copied().collect::<Vec<_>>() {
-            if self.projects[&id].mode == (Mode::Running { bounded: true })
-                && !self.of(id).any(moving)
-            {
-                self.set_mode(id, Mode::Idle, now, changes);
-            }
-        }
+    /// Whether anything will move with no help from a person.
+    pub fn can_move(&self, project: ProjectId) -> bool {
+        self.of(project).any(|item| item.holds_slot() || item.is_in_line() && item.worker.is_none())
+    }
+
+    fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
+        let running = || self.projects.iter().filter(|(_, project)| project.run.mode.is_running());
+        let deadlines = running().filter_map(|(_, project)| project.run.deadline);
+        let disks = self
+            .projects
+            .values()
+            .filter(|project| project.run.disk_low)
+            .map(|_| now + DISK_RECHECK);
+        let cooldowns = self.account.cooldowns.active.iter().map(|cooldown| cooldown.probe_at);
+        let probes = cooldowns.filter(|_| running().any(|(id, _)| self.can_move(*id)));
+        let items = self
+            .items
+            .values()
+            .flat_map(|item| [item.not_before, item.held.as_ref().and_then(|held| held.until)]);
+        deadlines.chain(disks).chain(probes).chain(items.flatten()).filter(|time| *time > now).min()
     }
 
     fn of(&self, project: ProjectId) -> impl Iterator<Item = &Item> {
@@ -116,6 +181,15 @@ impl State {
 }
 
 impl Item {
+    /// A quiet worker gives its slot up, so that the night does not wait for it.
+    fn holds_slot(&self) -> bool {
+        self.status == Status::Running || self.worker.as_ref().is_some_and(|worker| !worker.quiet)
+    }
+
+    fn is_in_line(&self) -> bool {
+        self.status == Status::Queued && !self.awaits_dependency()
+    }
+
     fn awaits_dependency(&self) -> bool {
         self.after.is_some()
             && self.builds_on.is_empty()

@@ -4,24 +4,39 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context, Ending, Event, Hold, LaunchId, Nudge, Order, OrderId, Phase, Record, SessionId, Status,
+    Context, Ending, Event, Hold, LaunchId, Mode, Nudge, Order, OrderId, Permit, Phase, Record,
+    SessionId, Status,
 };
 
-/// The wait before each restart in a row. After the last, the item is stalled.
-const RESTART_DELAYS: [i64; 4] = [0, 2, 10, 30];
+/// The wait before each restart of an agent in a row. After the last, the item is stalled.
+const RESTART_SECONDS: [i64; 4] = [0, 2, 10, 30];
+/// Runners that are lost in a row with no work done. The first few are replaced at once.
+const MAX_LOSSES: u32 = 20;
+const PROMPT_LOSSES: u32 = 3;
+/// A pane that cannot even be opened counts as this many.
+const FAILED_LAUNCH: u32 = 4;
 
 /// The presence of a worker asks the daemon for a runner; `order` and `ending` are what that
 /// runner must be told, as often as it takes.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Worker {
     pub launch: LaunchId,
     /// How many bytes of the spool have been applied.
     pub cursor: u64,
     pub last_order: OrderId,
     pub order: Option<Order>,
+    /// Present while the order is a turn.
+    pub permit: Option<Permit>,
     pub ending: Option<Ending>,
     pub opened: bool,
     pub closed: bool,
+    /// The runner left because its pane or tmux server did.
+    pub hung_up: bool,
+    /// Its heartbeat has stopped, but it may be alive.
+    pub quiet: bool,
+    /// The session has reached the point at which it is handed over.
+    pub context_full: bool,
+    pub on_overage: bool,
     pub pane: Option<String>,
     pub runner_pid: Option<u32>,
     pub agent_pid: Option<u32>,
@@ -61,19 +76,7 @@ impl Context<'_> {
         let (random, _) = self.item.spec.uuid.as_u64_pair();
         let launch = LaunchId(format!("{random:016x}-{}", self.item.launches));
         self.log(Event::WorkerLaunched { launch: launch.clone() });
-        self.item.worker = Some(Worker {
-            launch,
-            cursor: 0,
-            last_order: OrderId::default(),
-            order: None,
-            ending: None,
-            opened: false,
-            closed: false,
-            pane: None,
-            runner_pid: None,
-            agent_pid: None,
-            session: None,
-        });
+        self.item.worker = Some(Worker { launch, ..Worker::default() });
     }
 
     pub(super) fn order(&mut self, order: Order) {
@@ -87,6 +90,7 @@ impl Context<'_> {
             return;
         }
         self.worker().cursor = cursor;
+        self.heartbeat(true);
         for record in records {
             self.apply_record(record);
         }
@@ -95,7 +99,7 @@ impl Context<'_> {
     fn apply_record(&mut self, record: Record) {
         match record {
             Record::Started { pid, pane } => {
-                (self.worker().runner_pid, self.worker().pane) = (Some(pid), pane);
+                (self.worker().runner_pid, self.worker().pane) = (Some(pid), pane)
             }
             Record::AgentStarted { pid } => self.worker().agent_pid = Some(pid),
             Record::AgentEnded => self.worker().agent_pid = None,
@@ -105,52 +109,113 @@ impl Context<'_> {
                 }
                 self.worker().session = Some(id);
             }
-            Record::Spent { usd } => self.item.cost_usd += usd,
+            Record::Estimated { spend, complete } => {
+                if complete {
+                    (self.item.crashes, self.item.losses) = (0, 0);
+                }
+                self.estimated(spend);
+            }
+            Record::Settled(spend) => self.settled(spend),
+            Record::Quota { quota, overage } => self.quota(quota, overage),
+            Record::Worked(time) => self.item.worked += time,
+            Record::ContextFull => self.worker().context_full = true,
             Record::Denied { tool, input } => self.log(Event::Denied { tool, input }),
-            Record::Rescued { reference } => self.log(Event::Rescued { reference }),
+            Record::Rescued { reference } => {
+                self.item.rescue = Some(reference.clone());
+                self.log(Event::Rescued { reference });
+            }
+            Record::LeftOut(flag) => {
+                if !self.item.left_out.contains(&flag) {
+                    self.item.left_out.push(flag.clone());
+                    self.log(Event::Flagged { flag });
+                }
+            }
+            Record::Warning(text) => self.log(Event::Warning { text }),
             Record::Finished { order, outcome } => {
                 if order == self.worker().last_order && self.worker().order.take().is_some() {
                     self.finished(outcome);
                 }
             }
-            Record::Closed { ending, problem } => {
+            Record::HungUp => self.worker().hung_up = true,
+            Record::Closed(ending) => {
                 self.worker().closed = true;
                 self.item.hold = match (ending, self.item.hold) {
-                    (Ending::Release, _) | (Ending::Save, Hold::Nothing) => Hold::Nothing,
+                    (Ending::GiveUp | Ending::Release, _) | (Ending::Save, Hold::Nothing) => {
+                        Hold::Nothing
+                    }
                     (Ending::Save, Hold::Branch | Hold::Unsaved) => Hold::Branch,
                 };
-                if let Some(text) = problem {
-                    self.log(Event::Warning { text });
-                }
             }
         }
     }
 
-    pub(super) fn gone(&mut self, problem: Option<String>) {
-        let Some(worker) = self.item.worker.take() else { return };
-        self.log(Event::WorkerEnded { launch: worker.launch });
-        if worker.order == Some(Order::Turn) {
-            self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
+    /// A quiet runner may be alive, so it is never failed, killed or replaced.
+    pub(super) fn heartbeat(&mut self, heard: bool) {
+        if std::mem::replace(&mut self.worker().quiet, !heard) != heard {
+            return;
         }
-        if !worker.closed {
-            self.crashed(problem.unwrap_or_else(|| "the runner ended unexpectedly".into()));
+        match (&self.item.status, heard) {
+            (Status::Running, false) => {
+                self.set_status(Status::Quiet);
+                self.log(Event::Alert { text: Status::Quiet.reason().unwrap_or_default() });
+            }
+            (Status::Quiet, true) => self.set_status(Status::Running),
+            (_, false) => self.log(Event::Warning { text: "the runner does not answer".into() }),
+            (_, true) => {}
+        }
+        // A bounded run does not wait for a quiet runner, so it may have ended meanwhile.
+        if self.run.mode == Mode::Idle
+            && matches!(self.item.status, Status::Running | Status::Queued)
+        {
+            self.run().mode = Mode::Running { bounded: true };
         }
     }
 
-    /// Counts a lost agent or runner. It is restarted, with no attempt spent.
+    pub(super) fn gone(&mut self, problem: Option<String>) {
+        self.heartbeat(true);
+        let Some(worker) = self.item.worker.take() else { return };
+        self.log(Event::WorkerEnded { launch: worker.launch });
+        self.close_permit(worker.permit);
+        if worker.order == Some(Order::Turn) {
+            self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
+        }
+        if worker.closed {
+            return;
+        }
+        if worker.hung_up || self.run.disk_low {
+            return self.log(Event::Restarting { reason: "the worker's pane was closed".into() });
+        }
+        self.item.losses += if problem.is_some() { FAILED_LAUNCH } else { 1 };
+        let reason = problem.unwrap_or_else(|| "the runner ended unexpectedly".into());
+        match self.item.losses {
+            ..=PROMPT_LOSSES => self.restart_after(SignedDuration::ZERO, reason),
+            losses @ ..MAX_LOSSES => {
+                let wait = SignedDuration::from_millis(50 << (losses - PROMPT_LOSSES));
+                self.restart_after(wait.min(SignedDuration::from_secs(30)), reason);
+            }
+            MAX_LOSSES.. => {
+                // No more runners are started to tidy up. The files stay in the worktree.
+                self.item.hold = Hold::Nothing;
+                self.stall(format!("{reason}, again and again"));
+            }
+        }
+    }
+
+    /// The agent exited or went silent. It is resumed, with no attempt spent.
     pub(super) fn crashed(&mut self, reason: String) {
-        let delay = RESTART_DELAYS.get(self.item.crashes as usize);
         self.item.crashes += 1;
-        if let Some(&seconds) = delay {
-            self.item.not_before =
-                Some(self.now + SignedDuration::from_secs(seconds)).filter(|time| *time > self.now);
-            return self.log(Event::Restarting { reason });
+        match RESTART_SECONDS.get(self.item.crashes as usize - 1) {
+            Some(seconds) => self.restart_after(SignedDuration::from_secs(*seconds), reason),
+            None => self.stall(format!("{reason} ({} times in a row)", self.item.crashes)),
         }
-        let reason = format!("{reason} ({} times in a row)", self.item.crashes);
-        // No more runners are started to tidy up. The files stay in the worktree.
-        if self.item.worker.is_none() {
-            self.item.hold = Hold::Nothing;
-        }
+    }
+
+    fn restart_after(&mut self, wait: SignedDuration, reason: String) {
+        self.item.not_before = wait.is_positive().then(|| self.now + wait);
+        self.log(Event::Restarting { reason });
+    }
+
+    fn stall(&mut self, reason: String) {
         if self.item.status == Status::Running {
             self.set_status(Status::Stalled(reason));
         } else {

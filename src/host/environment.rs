@@ -98,7 +98,6 @@ pub fn cache_variables(cache: &Path) -> Variables {
         ("XDG_CACHE_HOME", "xdg"),
         ("CARGO_HOME", "cargo"),
         ("npm_config_cache", "npm"),
-        ("npm_config_devdir", "node-gyp"),
         ("PNPM_HOME", "pnpm"),
         ("YARN_GLOBAL_FOLDER", "yarn"),
         ("YARN_CACHE_FOLDER", "yarn-cache"),

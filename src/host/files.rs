@@ -4,6 +4,7 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
@@ -49,6 +50,28 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
             Err(error).context(format!("cannot lock {}", path.display()))
         }
     }
+}
+
+/// Waits for a lock file to go, and removes it once it is too old for a live git to hold it.
+pub async fn remove_if_stale(lock: &Path) {
+    const STALE: Duration = Duration::from_secs(2);
+    let seen = Instant::now();
+    while let Ok(made) = lock.metadata().and_then(|file| file.modified()) {
+        if made.elapsed().unwrap_or_default().max(seen.elapsed()) > STALE {
+            std::fs::remove_file(lock).ok();
+            return;
+        }
+        tokio::time::sleep(STALE / 40).await;
+    }
+}
+
+/// The names in a folder, in order. A folder that is missing has none.
+pub fn names_in(folder: &Path) -> Vec<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<String> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
 }
 
 /// Sixteen hex digits that name `content`.

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail};
 use etcetera::BaseStrategy;
 use serde::{Deserialize, Serialize};
 
-use super::files::{create_private_dir, short_hash};
-use crate::engine::{Item, LaunchId};
+use super::files::{create_private_dir, names_in, short_hash};
+use crate::engine::{Item, ItemId, LaunchId};
 use crate::problem::Problem;
 
 pub const VARIABLE: &str = "MIDWATCH_HOME";
@@ -27,6 +27,10 @@ pub struct Home {
 pub struct ItemKey(pub String);
 
 impl ItemKey {
+    pub fn id(&self) -> Option<ItemId> {
+        self.0.split_once('-')?.0.parse().ok()
+    }
+
     pub fn of(item: &Item) -> ItemKey {
         ItemKey(format!("{}-{:08x}", item.id, item.spec.uuid.as_fields().0))
     }
@@ -98,8 +102,17 @@ impl Home {
         self.state().join("daemon.log")
     }
 
-    pub fn launch(&self, launch: &LaunchId) -> PathBuf {
-        self.state().join("launches").join(&launch.0)
+    pub fn launches(&self) -> PathBuf {
+        self.state().join("launches")
+    }
+
+    pub fn item_keys(&self) -> Vec<ItemKey> {
+        names_in(&self.state().join("items")).into_iter().map(ItemKey).collect()
+    }
+
+    /// Files that were taken out of the worktree because they cannot be committed.
+    pub fn aside(&self, key: &ItemKey) -> PathBuf {
+        self.root.join("aside").join(&key.0)
     }
 
     pub fn item(&self, key: &ItemKey) -> PathBuf {

@@ -1,5 +1,8 @@
 //! The machine: its folders, processes, git, tmux and sandbox.
 
+pub mod awake;
+pub mod clock;
+pub mod disk;
 pub mod environment;
 pub mod files;
 pub mod git;
@@ -9,3 +12,4 @@ pub mod process;
 pub mod project;
 pub mod sandbox;
 pub mod tmux;
+pub mod workspace;

@@ -80,6 +80,21 @@ pub fn successful(output: Output, what: &str) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
+/// Has the kernel end the program if this process is killed, so that it cannot go on spending
+/// with nobody to hold it to its allowance. Elsewhere than Linux, the daemon's sweep must serve.
+pub fn end_with_us(command: &mut Command) {
+    let on_death = || {
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?;
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call and allocates nothing.
+    #[expect(unsafe_code)]
+    unsafe {
+        command.pre_exec(on_death);
+    }
+}
+
 /// `None` if the process has ended.
 pub fn identify(pid: u32) -> Option<Identity> {
     let (mut system, id) = (System::new(), Pid::from_u32(pid));
@@ -89,7 +104,7 @@ pub fn identify(pid: u32) -> Option<Identity> {
     Some(Identity { pid, started: process.start_time() })
 }
 
-/// Only for a child that has not been waited for, whose pid cannot have been reused.
+/// Only for a process that is known, at this moment, to be ours.
 pub fn signal(pid: u32, signal: Signal) {
     kill(nix::unistd::Pid::from_raw(pid as i32), signal).ok();
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::git::Git;
 use crate::config;
-use crate::engine::ItemId;
+use crate::engine::{ItemId, View};
 use crate::problem::Problem;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,7 +65,10 @@ impl Location {
         self.root.join(".midwatch")
     }
 
-    pub fn description_file(&self, item: ItemId) -> PathBuf {
-        self.views().join("items").join(item.to_string()).join("pr.md")
+    pub fn view_file(&self, item: ItemId, view: View) -> PathBuf {
+        self.views().join("items").join(item.to_string()).join(match view {
+            View::Description => "pr.md",
+            View::Continuation => "continuation.json",
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jiff::tz::TimeZone;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -11,9 +12,10 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use super::protocol::Turn;
 use crate::agent::claude::wire;
 use crate::agent::{Event, Invocation};
-use crate::engine::SessionId;
+use crate::engine::{SessionId, Spend};
 use crate::host::lines;
 use crate::host::process::{self, LAUNCH_VARIABLE};
 use crate::text;
@@ -29,7 +31,11 @@ pub struct Agent {
     /// `None` while the conversation is empty.
     pub session: Option<SessionId>,
     /// How much of the session's cost has been recorded.
-    pub session_usd: f64,
+    pub session_spend: Spend,
+    /// Where the CLI would compact with this model. The outer `None` means not yet asked.
+    pub compacts_at: Option<Option<u64>>,
+    /// How much dearer the last turn was than the price table said.
+    pub price_scale: f64,
     pub has_spoken: bool,
     child: Child,
     input: mpsc::UnboundedSender<Value>,
@@ -45,18 +51,15 @@ pub struct Exit {
 }
 
 impl Agent {
-    pub fn spawn(
-        invocation: Invocation,
-        model: &str,
-        session: Option<SessionId>,
-        mark: &str,
-    ) -> Result<Agent> {
+    pub fn spawn(invocation: Invocation, turn: &Turn, mark: &str) -> Result<Agent> {
+        let (model, session) = (&turn.model, turn.session.clone());
         let mut command = Command::new(&invocation.program);
         command.args(&invocation.arguments).args(["--model", model]);
         command.args(session.iter().flat_map(|session| ["--resume", &session.0]));
         command.env_clear().envs(&invocation.variables).env(LAUNCH_VARIABLE, mark);
         command.current_dir(&invocation.folder).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        process::end_with_us(&mut command);
         let mut child = command
             .spawn()
             .with_context(|| format!("cannot start {}", invocation.program.display()))?;
@@ -65,13 +68,21 @@ impl Agent {
         let (input, to_write) = mpsc::unbounded_channel();
         let (found, events) = mpsc::channel(64);
         tokio::spawn(write(stdin, to_write));
-        tokio::spawn(read(stdout, found, input.clone()));
+        let zone = invocation.variables.get("TZ").and_then(|name| TimeZone::get(name).ok());
+        tokio::spawn(read(
+            stdout,
+            wire::Reader::new(zone.unwrap_or_else(TimeZone::system)),
+            found,
+            input.clone(),
+        ));
         let stderr = tokio::spawn(last_words(stderr));
         Ok(Agent {
             invocation,
             model: model.into(),
             session,
-            session_usd: 0.0,
+            session_spend: Spend::default(),
+            compacts_at: None,
+            price_scale: 1.0,
             has_spoken: false,
             child,
             input,
@@ -135,12 +146,13 @@ async fn write(mut stdin: ChildStdin, mut messages: mpsc::UnboundedReceiver<Valu
 
 async fn read(
     stdout: ChildStdout,
+    mut reader: wire::Reader,
     found: mpsc::Sender<Event>,
     input: mpsc::UnboundedSender<Value>,
 ) {
     let mut stdout = BufReader::new(stdout);
     while let Ok(Some(line)) = lines::next(&mut stdout, MAX_LINE_BYTES).await {
-        for event in wire::read(&line) {
+        for event in reader.read(&line) {
             // What the profile allows is never asked about, so every request is for more.
             if let Event::AsksPermission { request } = &event {
                 input.send(wire::deny(request)).ok();

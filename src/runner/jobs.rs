@@ -6,15 +6,49 @@ use anyhow::Result;
 
 use super::Runner;
 use super::protocol::{Job, Site};
-use super::transcript::Kind;
-use crate::engine::{Outcome, Record};
-use crate::host::files;
-use crate::host::git::{Committed, Git};
+use super::transcript::{Kind, Transcript};
+use crate::engine::{Outcome, Progress, Record, ReportStatus, TurnEnd};
+use crate::host::git::{Committed, Git, MAX_FILE_BYTES};
 use crate::host::sandbox::Network;
+use crate::host::{disk, files};
+use crate::text;
+
+const GIT_RETRIES: usize = 2;
+const RECENT_ACTIONS: usize = 15;
+const MAX_LISTED: usize = 100;
 
 impl Runner {
     /// `None` means that the job was given up because the runner must stop.
-    pub(super) async fn perform(&mut self, site: &Site, job: &Job) -> Result<Option<Outcome>> {
+    pub(super) async fn perform(&mut self, site: &Site, job: &Job) -> Option<Outcome> {
+        let mut result = self.try_once(site, job).await;
+        // Another git, such as an editor's, may have held a lock for a moment.
+        let uses_git = matches!(job, Job::Commit { .. } | Job::Restore { .. } | Job::TakeStock);
+        for _ in 0..GIT_RETRIES {
+            if let Some(workspace) = self.workspace.as_ref().filter(|_| uses_git && result.is_err())
+            {
+                workspace.clear_stale_locks().await;
+                result = self.try_once(site, job).await;
+            }
+        }
+        let outcome = result.unwrap_or_else(|error| {
+            self.out.show(Kind::Error, &format!("{error:#}"));
+            Some(Outcome::Broke(format!("{error:#}")))
+        })?;
+        let is_bad = match &outcome {
+            Outcome::Broke(_) | Outcome::Turn(TurnEnd::Crashed(_) | TurnEnd::Failed(_)) => true,
+            Outcome::Turn(TurnEnd::Report(report)) => report.status != ReportStatus::Done,
+            Outcome::Ran(result) => result.exit != Some(0),
+            Outcome::Checked(results) => results.iter().any(|result| result.exit != Some(0)),
+            _ => false,
+        };
+        Some(if is_bad && disk::is_low(&[&self.home.root, &site.location.git_dir]) {
+            Outcome::DiskFull
+        } else {
+            outcome
+        })
+    }
+
+    async fn try_once(&mut self, site: &Site, job: &Job) -> Result<Option<Outcome>> {
         Ok(Some(match job {
             Job::Locate { branch, bases } => {
                 let git = site.git()?;
@@ -24,10 +58,15 @@ impl Runner {
             Job::Open { branch, start } => return self.open(site, branch, start).await,
             Job::Turn(turn) => return self.turn(site, turn).await,
             Job::Command(command) => {
-                return Ok(self.shell(site, command, Network::Closed).await?.map(Outcome::Ran));
+                let result = self.shell(site, command, Network::Closed).await?;
+                self.workspace()?.keep_generated().await?;
+                return Ok(result.map(Outcome::Ran));
             }
             Job::Commit { message, head } => match self.worktree()?.commit(message, head).await? {
-                Committed::Head(head) => Outcome::Committed(head),
+                Committed::Head(head, left_out) => {
+                    self.left_out(&left_out)?;
+                    Outcome::Committed(head)
+                }
                 Committed::NestedRepository(path) => Outcome::Uncommittable(format!(
                     "{0} holds a git repository of its own, so its files cannot be committed. Remove {0}.git",
                     path.display()
@@ -44,9 +83,10 @@ impl Runner {
             Job::Survey { base, head } => {
                 Outcome::Surveyed(self.worktree()?.survey(base, head).await?)
             }
-            Job::Ship { file, description } => {
-                write_view(&site.location.views(), file, description)?;
-                Outcome::Shipped
+            Job::TakeStock => Outcome::TookStock(self.take_stock().await?),
+            Job::Write { file, content } => {
+                write_view(&site.location.views(), file, content)?;
+                Outcome::Written
             }
         }))
     }
@@ -57,13 +97,39 @@ impl Runner {
             let result = self.shell(site, command, Network::Closed).await?;
             let passed = result.as_ref().is_some_and(|result| result.exit == Some(0));
             // Each check judges the commit, and not what an earlier check made of it.
-            self.worktree()?.tidy().await?;
+            self.workspace()?.tidy().await?;
             results = results.zip(result).map(|(earlier, result)| [earlier, vec![result]].concat());
             if !passed {
                 break;
             }
         }
         Ok(results.map(Outcome::Checked))
+    }
+
+    async fn take_stock(&mut self) -> Result<Progress> {
+        let (tree, changed) = self.worktree()?.rescue().await?;
+        let entries = Transcript::read(&self.home.item(&self.key));
+        let own =
+            entries.iter().rev().filter(|entry| matches!(entry.kind, Kind::Said | Kind::Tool));
+        let mut recent: Vec<_> = own
+            .take(RECENT_ACTIONS)
+            .map(|entry| format!("- {}", text::one_line(&entry.text, 300)))
+            .collect();
+        recent.reverse();
+        let changed =
+            changed.iter().take(MAX_LISTED).map(|path| path.display().to_string()).collect();
+        Ok(Progress { tree, changed, recent })
+    }
+
+    fn left_out(&mut self, paths: &[String]) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let (names, folder) = (text::one_line(&paths.join(", "), 300), self.home.aside(&self.key));
+        let why = format!("ignored by git, or over {} MiB", MAX_FILE_BYTES >> 20);
+        let text = format!("leaves out {names} ({why}; moved to {})", folder.display());
+        self.out.show(Kind::Error, &format!("the commit {text}"));
+        self.out.note(&Record::LeftOut(text))
     }
 
     pub(super) fn rescued(&mut self) -> Result<()> {

@@ -9,34 +9,39 @@ mod confine;
 mod jobs;
 mod output;
 pub mod protocol;
+mod session;
 mod shell;
 pub mod spool;
 pub mod transcript;
 mod turn;
+mod watch;
 mod workspace;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use serde_json::Value;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::watch;
+use tokio::sync::watch::{Receiver, Sender, channel};
 
-use crate::engine::{Ending, LaunchId, OrderId, Outcome, Record};
+use crate::engine::{Ending, LaunchId, OrderId, Record};
 use crate::host::files;
 use crate::host::home::{Home, ItemKey};
 use crate::host::process::Sweep;
 use output::Output;
 use protocol::{Instruction, Site};
 use spool::Spool;
-use transcript::{Kind, Transcript};
+use transcript::Transcript;
 
 /// What the runner has been told so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Told {
     instruction: Option<Arc<Instruction>>,
-    signalled: bool,
+    signalled: Option<i32>,
+    /// The daemon speaks another version of the protocol.
+    outdated: bool,
 }
 
 struct Runner {
@@ -45,17 +50,20 @@ struct Runner {
     launch: LaunchId,
     spool: Spool,
     out: Output,
-    told: watch::Receiver<Told>,
+    told: Receiver<Told>,
+    bell: Sender<()>,
     agent: Option<agent::Agent>,
-    workspace: Option<workspace::Workspace>,
+    workspace: Option<crate::host::workspace::Workspace>,
 }
 
 pub async fn run(home: Home, key: ItemKey, launch: LaunchId) -> Result<()> {
+    let (tell, told) = channel(Told::default());
+    watch_signals(tell.clone())?;
     files::create_private_dir(&home.item(&key))?;
-    let _lock = files::try_lock(&home.item_lock(&key))?.context("the item already has a runner")?;
+    let _lock = lock_item(&home, &key).await?;
     let spool = Spool::of(&home, &launch);
-    let (bell, rung) = watch::channel(());
-    let mut out = Output::new(spool.claim()?, bell, Transcript::open(&home.item(&key))?);
+    let (bell, rung) = channel(());
+    let mut out = Output::new(spool.claim()?, bell.clone(), Transcript::open(&home.item(&key))?);
     out.record(&Record::Started {
         pid: std::process::id(),
         pane: std::env::var("TMUX_PANE").ok(),
@@ -64,47 +72,62 @@ pub async fn run(home: Home, key: ItemKey, launch: LaunchId) -> Result<()> {
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true)?;
 
-    let (tell, told) = watch::channel(Told::default());
-    watch_signals(tell.clone())?;
     let socket = home.runner_socket(&launch);
     tokio::spawn(listen(UnixListener::bind(&socket)?, tell, rung));
-    let mut runner = Runner { home, key, launch, spool, out, told, agent: None, workspace: None };
+    let mut runner =
+        Runner { home, key, launch, spool, out, told, bell, agent: None, workspace: None };
     let served = runner.serve().await;
     let ended = runner.end_agent().await;
     std::fs::remove_file(socket).ok();
     served.and(ended)
 }
 
+/// `recover` and `gc` hold the lock for a moment, and must not be taken for another runner.
+async fn lock_item(home: &Home, key: &ItemKey) -> Result<std::fs::File> {
+    for _ in 0..20 {
+        if let Some(lock) = files::try_lock(&home.item_lock(key))? {
+            return Ok(lock);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    anyhow::bail!("the item already has a runner")
+}
+
 /// Keys typed in the pane do nothing. Losing the pane, or SIGTERM, ends the runner and its tree.
-fn watch_signals(tell: watch::Sender<Told>) -> Result<()> {
+fn watch_signals(tell: Sender<Told>) -> Result<()> {
     let mut signals =
         signal_hook::iterator::Signals::new([SIGHUP, SIGTERM, SIGINT, SIGQUIT, SIGTSTP])?;
     std::thread::spawn(move || {
-        for _ in signals.forever().filter(|signal| [SIGHUP, SIGTERM].contains(signal)) {
-            tell.send_modify(|told| told.signalled = true);
+        for signal in signals.forever().filter(|signal| [SIGHUP, SIGTERM].contains(signal)) {
+            tell.send_modify(|told| told.signalled = Some(signal));
         }
     });
     Ok(())
 }
 
-async fn listen(listener: UnixListener, tell: watch::Sender<Told>, rung: watch::Receiver<()>) {
+async fn listen(listener: UnixListener, tell: Sender<Told>, rung: Receiver<()>) {
     while let Ok((stream, _)) = listener.accept().await {
         tokio::spawn(converse(stream, tell.clone(), rung.clone()));
     }
 }
 
 /// Takes instructions from a daemon, and rings it whenever the spool has grown.
-async fn converse(stream: UnixStream, tell: watch::Sender<Told>, mut rung: watch::Receiver<()>) {
+async fn converse(stream: UnixStream, tell: Sender<Told>, mut rung: Receiver<()>) {
     let (reader, writer) = stream.into_split();
     let mut lines = BufReader::new(reader).lines();
     loop {
         tokio::select! {
             line = lines.next_line() => {
                 // A daemon that is killed mid-line leaves half an instruction.
-                let Some(instruction) = line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) else {
+                let Some(line) = line.ok().flatten().and_then(|line| serde_json::from_str::<Value>(&line).ok()) else {
                     return;
                 };
-                tell.send_modify(|told| told.instruction = Some(Arc::new(instruction)));
+                match serde_json::from_value::<Instruction>(line) {
+                    Ok(new) if new.version == protocol::VERSION => tell.send_modify(|told| told.instruction = Some(Arc::new(new))),
+                    _ => tell.send_modify(|told| told.outdated = true),
+                }
+                // An instruction is also a ping.
+                rung.mark_changed();
             }
             Ok(()) = rung.changed() => {
                 // A full socket means that the daemon has rings yet to hear.
@@ -118,12 +141,21 @@ async fn converse(stream: UnixStream, tell: watch::Sender<Told>, mut rung: watch
 
 impl Told {
     fn must_stop(&self) -> bool {
-        self.signalled || self.instruction.as_ref().is_some_and(|told| told.ending.is_some())
+        self.signalled.is_some()
+            || self.instruction.as_ref().is_some_and(|told| told.ending.is_some())
+    }
+}
+
+/// Never resolves. Only a busy runner beats, so an idle one never wakes.
+async fn beat(bell: Sender<()>, period: std::time::Duration) {
+    loop {
+        tokio::time::sleep(period).await;
+        bell.send_replace(());
     }
 }
 
 /// Resolves when the job in hand must be given up.
-async fn stopped(mut told: watch::Receiver<Told>) {
+async fn stopped(mut told: Receiver<Told>) {
     told.wait_for(Told::must_stop).await.ok();
 }
 
@@ -133,36 +165,51 @@ impl Runner {
         loop {
             let is_new =
                 |told: &Arc<Instruction>| told.job.as_ref().is_some_and(|(id, _)| *id > last);
-            let told = self
-                .told
-                .wait_for(|told| told.must_stop() || told.instruction.as_ref().is_some_and(is_new))
-                .await?;
-            let Some(instruction) = told.instruction.clone().filter(|_| !told.signalled) else {
-                return Ok(());
+            let has_news = |told: &Told| {
+                told.must_stop() || told.outdated || told.instruction.as_ref().is_some_and(is_new)
             };
-            drop(told);
+            let Told { instruction, signalled, outdated } =
+                self.told.wait_for(has_news).await?.clone();
+            let Some(instruction) = instruction.filter(|_| signalled.is_none() && !outdated) else {
+                return if signalled == Some(SIGHUP) {
+                    self.out.record(&Record::HungUp)
+                } else {
+                    Ok(())
+                };
+            };
             self.out.learn_secrets(&instruction.site);
-            if let Some(ending) = instruction.ending {
-                return self.close(&instruction.site, ending).await;
+            let heartbeat = beat(self.bell.clone(), instruction.heartbeat);
+            let work = async {
+                match (instruction.ending, &instruction.job) {
+                    (Some(ending), _) => self.close(&instruction.site, ending).await,
+                    (None, Some((order, job))) => {
+                        last = *order;
+                        let outcome = self.perform(&instruction.site, job).await;
+                        outcome.map_or(Ok(()), |outcome| {
+                            self.out.record(&Record::Finished { order: *order, outcome })
+                        })
+                    }
+                    (None, None) => Ok(()),
+                }
+            };
+            tokio::select! {
+                worked = work => worked?,
+                () = heartbeat => {}
             }
-            let Some((order, job)) = &instruction.job else { continue };
-            last = *order;
-            let outcome = self.perform(&instruction.site, job).await.unwrap_or_else(|error| {
-                self.out.show(Kind::Error, &format!("{error:#}"));
-                Some(Outcome::Broke(format!("{error:#}")))
-            });
-            if let Some(outcome) = outcome {
-                self.out.record(&Record::Finished { order: last, outcome })?;
+            if instruction.ending.is_some() {
+                return Ok(());
             }
         }
     }
 
     async fn close(&mut self, site: &Site, ending: Ending) -> Result<()> {
         self.end_agent().await?;
-        let problem = self.leave_worktree(site, ending).await.err();
-        let problem = problem.map(|error| format!("the worktree was left as it is: {error:#}"));
+        if let Err(error) = self.leave_worktree(site, ending).await {
+            self.out
+                .note(&Record::Warning(format!("the worktree was left as it is: {error:#}")))?;
+        }
         std::fs::remove_dir_all(self.home.tmp(&self.key)).ok();
-        self.out.record(&Record::Closed { ending, problem })
+        self.out.record(&Record::Closed(ending))
     }
 
     /// Ends the agent and everything else that this launch has started.

@@ -1,7 +1,7 @@
 //! Everything that leaves a runner: spool, transcript and pane. Secrets are taken out here.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Result;
@@ -47,13 +47,34 @@ impl Output {
     }
 
     pub fn record(&mut self, record: &Record) -> Result<()> {
+        self.note(record)?;
+        self.bell.send_replace(());
+        Ok(())
+    }
+
+    /// Spools a record that can wait for the next ring.
+    pub fn note(&mut self, record: &Record) -> Result<()> {
         let mut line = serde_json::to_string(record)? + "\n";
         for secret in &self.secrets {
             let quoted = serde_json::to_string(secret)?;
             line = line.replace(&quoted[1..quoted.len() - 1], REDACTED);
         }
-        self.spool.write_all(line.as_bytes())?;
-        self.bell.send_replace(());
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            match self.spool.write(rest) {
+                Ok(written) => rest = &rest[written..],
+                // Nothing may go unrecorded. While this waits, a full pipe holds the agent too.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+                    ) =>
+                {
+                    std::thread::sleep(std::time::Duration::from_millis(500));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! What the daemon tells a runner. The runner answers only through its spool.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::SignedDuration;
@@ -8,15 +9,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::claude::carry::Carried;
 use crate::config::Config;
-use crate::engine::{Effort, Ending, OrderId, SessionId, Snapshot};
+use crate::engine::{Allowance, Billing, Effort, Ending, OrderId, SessionId, Snapshot};
 use crate::host::environment::Environment;
 use crate::host::files;
 use crate::host::home::Home;
 use crate::host::project::Location;
 
+/// Raised when daemon and runner would no longer understand each other. A runner that is sent
+/// another number finishes the job in hand and leaves, and the daemon starts a new one.
+pub const VERSION: u32 = 1;
+
 /// All that the runner should be doing now. It may be sent any number of times.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Instruction {
+    pub version: u32,
+    /// How often to ring while a job is in hand.
+    pub heartbeat: Duration,
     pub site: Site,
     pub job: Option<(OrderId, Job)>,
     pub ending: Option<Ending>,
@@ -36,6 +44,7 @@ pub struct Site {
 pub struct Captured {
     pub environment: Environment,
     pub carried: Carried,
+    pub billing: Billing,
 }
 
 /// An [`Order`](crate::engine::Order), with all that the runner needs to carry it out.
@@ -49,7 +58,8 @@ pub enum Job {
     Check(Vec<String>),
     Restore { commit: String },
     Survey { base: String, head: String },
-    Ship { file: PathBuf, description: String },
+    TakeStock,
+    Write { file: PathBuf, content: String },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,6 +71,12 @@ pub struct Turn {
     pub effort: Option<Effort>,
     pub checks: Vec<String>,
     pub time_limit: SignedDuration,
+    pub time_left: Duration,
+    pub silence: Duration,
+    pub allowance: Allowance,
+    /// In tokens: where the context is handed over, and roughly what the task alone takes of it.
+    pub hand_over_at: u64,
+    pub task_tokens: u64,
 }
 
 impl Captured {
@@ -72,5 +88,11 @@ impl Captured {
 
     pub fn save(&self, home: &Home, project: &Path) -> Result<()> {
         files::replace(&home.environment(project), serde_json::to_vec(self)?)
+    }
+}
+
+impl Site {
+    pub fn policy(&self) -> crate::engine::Policy {
+        crate::engine::Policy { billing: self.captured.billing, ..self.config.policy() }
     }
 }

@@ -74,6 +74,12 @@ impl Runner {
             }
         };
         let Some((exit, millis)) = ended else { return Ok(None) };
+        if exit.is_none() && started.elapsed() >= limit.std() {
+            tail.lines.push_back(format!(
+                "[midwatch ended it at the limit of {:#}: `timeouts.check`]",
+                limit.0
+            ));
+        }
         let output = text::harmless(&text::tail(&Vec::from(tail.lines).join("\n"), TAIL_BYTES));
         let result = CheckResult { command: script.into(), exit, millis, output };
         if let Some(failure) = (CheckResult { output: String::new(), ..result.clone() }).failure() {

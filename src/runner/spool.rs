@@ -21,7 +21,15 @@ pub struct Spool {
 
 impl Spool {
     pub fn of(home: &Home, launch: &LaunchId) -> Spool {
-        Spool { folder: home.launch(launch), launch: launch.clone() }
+        Spool { folder: home.launches().join(&launch.0), launch: launch.clone() }
+    }
+
+    pub fn all(home: &Home) -> Vec<LaunchId> {
+        files::names_in(&home.launches()).into_iter().map(LaunchId).collect()
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.file().exists()
     }
 
     fn file(&self) -> PathBuf {

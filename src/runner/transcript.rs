@@ -73,6 +73,10 @@ impl Transcript {
         Ok(self.file.write_all(line.as_bytes())?)
     }
 
+    pub fn remove(folder: &Path) {
+        FILES.iter().for_each(|name| _ = std::fs::remove_file(folder.join(name)));
+    }
+
     pub fn read(folder: &Path) -> Vec<Entry> {
         let bytes = FILES.map(|name| std::fs::read(folder.join(name)).unwrap_or_default()).concat();
         bytes

@@ -1,42 +1,24 @@
-//! One turn: get the agent into the right session and model, prompt it, and wait for the result.
+//! One turn: prompt the agent, follow it within its terms, and say how it ended.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use serde_json::Value;
+use anyhow::Result;
 use uuid::Uuid;
 
-use super::agent::Agent;
 use super::protocol::{Site, Turn};
+use super::session::{Cut, unconfirmed};
 use super::transcript::Kind;
+use super::watch::Watch;
 use super::{Runner, stopped};
 use crate::agent::claude::wire::{self, Control};
-use crate::agent::{Ended, Event, Invocation, claude};
-use crate::engine::{Outcome, Record, TurnEnd};
-use crate::host::environment::find_program;
-use crate::host::process;
+use crate::agent::{Ended, Event, Response};
+use crate::engine::{Cause, Outcome, Record, Spend, TurnEnd};
+use crate::host::clock;
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 const SHOWN_RESULT_LINES: usize = 6;
-
-/// Why a turn ended other than by its prompt's result.
-enum Cut {
-    End(TurnEnd),
-    Error(anyhow::Error),
-}
-
-impl From<anyhow::Error> for Cut {
-    fn from(error: anyhow::Error) -> Cut {
-        Cut::Error(error)
-    }
-}
-
-fn unconfirmed(why: String) -> Cut {
-    Cut::Error(anyhow!(
-        "stopped, because the agent did not confirm its permission profile: {why}. \
-         Update Claude Code, and look for managed settings that override midwatch's"
-    ))
-}
+const CONTEXT_REQUEST: &str = "context";
+const WRAP_UP: &str = include_str!("../../defaults/wrap-up.md");
 
 impl Runner {
     pub(super) async fn turn(&mut self, site: &Site, turn: &Turn) -> Result<Option<Outcome>> {
@@ -44,164 +26,74 @@ impl Runner {
         let who =
             if site.config.agents.scripted.is_some() { "scripted agent" } else { &turn.model };
         self.out.show(Kind::Heading, &format!("{heading} ({who})"));
-        let (prompt, told) = (Uuid::new_v4().to_string(), self.told.clone());
+        let (prompt, told, mut watch) =
+            (Uuid::new_v4().to_string(), self.told.clone(), Watch::new(turn));
         let mut prompted = false;
         let work = async {
-            self.make_ready(site, turn).await?;
+            self.make_ready(site, turn, &mut watch).await?;
             self.agent()?.send(wire::prompt(&prompt, &turn.prompt));
             prompted = true;
-            self.result_of(&prompt).await
+            tokio::select! {
+                result = self.follow(&prompt, &mut watch, true) => result,
+                () = clock::until(turn.allowance.deadline) => Err(Cut::Interrupt(Some(TurnEnd::Stopped))),
+            }
         };
-        let overtaken = tokio::select! {
-            result = work => match result {
-                Ok(end) => return Ok(Some(Outcome::Turn(end))),
-                Err(cut) => {
-                    self.end_agent().await?;
-                    return match cut {
-                        Cut::End(end) => Ok(Some(Outcome::Turn(end))),
-                        Cut::Error(error) => Err(error),
-                    };
+        let result = tokio::select! {
+            result = work => result,
+            () = tokio::time::sleep(turn.time_left) => {
+                Err(Cut::Interrupt(Some(TurnEnd::Failed(format!("the step ran past its time limit of {:#}", turn.time_limit)))))
+            }
+            () = stopped(told) => Err(Cut::Interrupt(None)),
+        };
+        let (end, usable) = match result {
+            Ok(end) => (Ok(Some(end)), true),
+            Err(Cut::Interrupt(end)) if prompted => {
+                match self.interrupt(&prompt, &mut watch).await? {
+                    // It had just finished.
+                    Some(report @ TurnEnd::Report(_)) => (Ok(Some(report)), true),
+                    last => (Ok(end), last.is_some()),
                 }
-            },
-            () = tokio::time::sleep(turn.time_limit.unsigned_abs()) => {
-                Some(TurnEnd::Failed(format!("the step ran past its time limit of {:#}", turn.time_limit)))
             }
-            () = stopped(told) => None,
+            Err(Cut::Interrupt(end)) => (Ok(end), false),
+            Err(Cut::End(end)) => (Ok(Some(end)), false),
+            Err(Cut::Error(error)) => (Err(error), false),
         };
-        // The interrupted turn's result carries its cost, or its report if it had just finished.
-        let mut last = None;
-        if prompted {
-            self.agent()?.send(wire::control("interrupt", Control::Interrupt));
-            last = tokio::time::timeout(INTERRUPT_GRACE, self.result_of(&prompt))
-                .await
-                .ok()
-                .and_then(Result::ok);
+        if let Ok(Some(TurnEnd::Crashed(reason) | TurnEnd::Failed(reason))) = &end {
+            self.out.show(Kind::Error, reason);
         }
-        self.end_agent().await?;
-        Ok(last.filter(|end| matches!(end, TurnEnd::Report(_))).or(overtaken).map(Outcome::Turn))
-    }
-
-    fn agent(&mut self) -> Result<&mut Agent> {
-        self.agent.as_mut().context("no agent is running")
-    }
-
-    async fn make_ready(&mut self, site: &Site, turn: &Turn) -> Result<(), Cut> {
-        let invocation = self.invocation(site, turn)?;
-        let serves = |agent: &mut Agent| {
-            agent.invocation == invocation
-                && (turn.session.is_none() || turn.session == agent.session)
-                && agent.is_alive()
-        };
-        if !self.agent.as_mut().is_some_and(serves) {
-            return self.start(invocation, turn).await;
-        }
-        if self.agent()?.model != turn.model {
-            self.ask(Control::SetModel(&turn.model)).await?;
-            self.agent()?.model = turn.model.clone();
-        }
-        if turn.session.is_none() {
-            let id = Uuid::new_v4().to_string();
-            self.agent()?.send(wire::clear(&id));
-            while !matches!(self.next_event().await?, Event::Ended(ended) if ended.prompts.contains(&id))
-            {
-            }
-            let agent = self.agent()?;
-            (agent.session, agent.session_usd) = (None, 0.0);
-        }
-        Ok(())
-    }
-
-    fn invocation(&self, site: &Site, turn: &Turn) -> Result<Invocation> {
-        let (tools, folder, root) = (self.variables(site), self.folder(site), &site.location.root);
-        if let Some(scripted) = &site.config.agents.scripted {
-            let arguments =
-                vec!["scripted-agent".into(), root.join(&scripted.script).display().to_string()];
-            let program = process::own_program()?;
-            return Ok(Invocation { program, arguments, variables: tools, folder, expected: None });
-        }
-        let environment = &site.captured.environment;
-        let launch = claude::Launch {
-            program: find_program(
-                &site.config.agents.claude.command,
-                &environment.tools,
-                root,
-                claude::INSTALL,
-            )?,
-            config: &site.config,
-            checks: &turn.checks,
-            effort: turn.effort,
-            worktree: &self.home.worktree(&self.key),
-            folder,
-            confinement: &self.confinement(site),
-            carried: &site.captured.carried,
-            tools,
-            provider: &environment.provider,
-        };
-        launch.invocation()
-    }
-
-    async fn start(&mut self, invocation: Invocation, turn: &Turn) -> Result<(), Cut> {
-        if self.agent.is_some() {
+        if !usable
+            || watch.spoils_the_process()
+            || !end.as_ref().is_ok_and(|end| end.as_ref().is_some_and(leaves_agent_sound))
+        {
             self.end_agent().await?;
         }
-        let (expected, mark) = (invocation.expected.clone(), process::mark(&self.launch, "agent"));
-        let agent =
-            self.agent.insert(Agent::spawn(invocation, &turn.model, turn.session.clone(), &mark)?);
-        let pid = agent.pid().context("the agent has no pid")?;
-        // The agent gets no input until a successor could find it.
-        self.spool.record_agent(process::identify(pid))?;
-        self.out.record(&Record::AgentStarted { pid })?;
-        let settings = self.ask(Control::GetSettings).await?;
-        if let Some(expected) = expected {
-            expected.confirm_settings(&settings).map_err(unconfirmed)?;
-        }
-        if turn.session.is_some() {
-            self.agent()?.session_usd = wire::session_usd(&self.ask(Control::GetUsage).await?);
-        }
-        Ok(())
+        self.out.note(&Record::Worked(watch.worked().try_into()?))?;
+        Ok(end?.map(Outcome::Turn))
     }
 
-    async fn ask(&mut self, control: Control<'_>) -> Result<Value, Cut> {
-        let id = Uuid::new_v4().to_string();
-        self.agent()?.send(wire::control(&id, control));
+    /// The interrupted turn's result carries its true cost.
+    async fn interrupt(
+        &mut self,
+        prompt: &String,
+        watch: &mut Watch<'_>,
+    ) -> Result<Option<TurnEnd>> {
+        self.agent()?.send(wire::control("interrupt", Control::Interrupt));
+        watch.hear(&Event::Retrying(INTERRUPT_GRACE));
+        Ok(tokio::time::timeout(INTERRUPT_GRACE, self.follow(prompt, watch, false))
+            .await
+            .ok()
+            .and_then(Result::ok))
+    }
+
+    /// Follows events until the prompt's result. Once it has been interrupted, `enforce` is off.
+    async fn follow(
+        &mut self,
+        prompt: &String,
+        watch: &mut Watch<'_>,
+        enforce: bool,
+    ) -> Result<TurnEnd, Cut> {
         loop {
-            if let Event::Reply { request, answer } = self.next_event().await?
-                && request == id
-            {
-                return Ok(
-                    answer.map_err(|error| anyhow!("the agent refused {control:?}: {error}"))?
-                );
-            }
-        }
-    }
-
-    /// The next event, unless it is one after which the process is of no more use.
-    async fn next_event(&mut self) -> Result<Event, Cut> {
-        let agent = self.agent()?;
-        match agent.next().await {
-            Some(Event::Refused(why)) => Err(anyhow!("the agent refused to start: {why}").into()),
-            Some(Event::Ended(Ended { end: TurnEnd::SessionLost, .. })) => {
-                Err(Cut::End(TurnEnd::SessionLost))
-            }
-            Some(event) => {
-                agent.has_spoken = true;
-                Ok(event)
-            }
-            None => {
-                let exit = agent.exit().await;
-                if exit.deliberate && !agent.has_spoken {
-                    return Err(anyhow!(exit.account).into());
-                }
-                self.out.show(Kind::Error, &exit.account);
-                Err(Cut::End(TurnEnd::Crashed(exit.account)))
-            }
-        }
-    }
-
-    async fn result_of(&mut self, prompt: &String) -> Result<TurnEnd, Cut> {
-        let mut reporting = false;
-        loop {
-            match self.next_event().await? {
+            match self.next_event(watch).await? {
                 Event::Began { session, permission_mode, sandbox } => {
                     let agent = self.agent()?;
                     if let Some(expected) = &agent.invocation.expected {
@@ -210,45 +102,115 @@ impl Runner {
                     agent.session = Some(session.clone());
                     self.out.record(&Record::Session(session))?;
                 }
+                Event::Response(response) => self.count(&response, watch)?,
+                Event::Quota { quota, overage } => {
+                    self.out.record(&Record::Quota { quota, overage })?
+                }
                 Event::Said(text) => self.out.show(Kind::Said, &text),
-                Event::ToolCall { tool, input } => {
-                    reporting = tool == wire::REPORT_TOOL;
+                Event::Notice(text) => self.out.show(Kind::Error, &text),
+                Event::Retrying(delay) => self
+                    .out
+                    .show(Kind::Error, &format!("the API failed; trying again in {delay:.0?}")),
+                Event::ToolCall { tool, input, is_report } => {
                     self.out.show(
                         Kind::Tool,
-                        &format!("{} {input}", if reporting { "Report:" } else { &tool }),
+                        &format!("{} {input}", if is_report { "Report:" } else { &tool }),
                     );
+                    if enforce && !is_report {
+                        self.ask_to_wrap_up(watch)?;
+                    }
                 }
-                Event::ToolResult { text, is_error: true } => {
-                    self.out.show(Kind::Error, &first_lines(&text))
+                Event::ToolResult { text, is_error } => {
+                    if !watch.reporting && !text.is_empty() {
+                        self.out.show(
+                            if is_error { Kind::Error } else { Kind::Output },
+                            &first_lines(&text),
+                        );
+                    }
                 }
-                Event::ToolResult { text, .. } if !reporting && !text.is_empty() => {
-                    self.out.show(Kind::Output, &first_lines(&text));
+                Event::Reply { request, answer } if request == CONTEXT_REQUEST => {
+                    self.agent()?.compacts_at =
+                        Some(answer.ok().as_ref().and_then(wire::compaction_threshold));
                 }
                 Event::Ended(ended) => {
-                    self.account_for(&ended)?;
+                    self.settle(&ended, watch)?;
                     if ended.prompts.contains(prompt) {
                         return Ok(ended.end);
                     }
                 }
-                Event::ToolResult { .. }
+                Event::Alive
                 | Event::AsksPermission { .. }
                 | Event::Reply { .. }
                 | Event::Refused(_) => {}
             }
+            if let Some(end) = watch.must_stop().filter(|_| enforce) {
+                return Err(Cut::Interrupt(Some(end)));
+            }
         }
     }
 
-    fn account_for(&mut self, ended: &Ended) -> Result<()> {
+    fn count(&mut self, response: &Response, watch: &mut Watch) -> Result<()> {
         let agent = self.agent()?;
-        let usd = ended.session_usd - agent.session_usd;
-        if usd > 0.0 {
-            agent.session_usd = ended.session_usd;
-            self.out.record(&Record::Spent { usd })?;
+        // Asked only now, so that it costs no time between two steps.
+        if agent.compacts_at.is_none() {
+            agent.compacts_at = Some(None);
+            agent.send(wire::control(CONTEXT_REQUEST, Control::GetContextUsage));
         }
-        for (tool, input) in ended.denied.iter().cloned() {
-            self.out.record(&Record::Denied { tool, input })?;
+        let spend = watch.count(response, agent.price_scale);
+        if spend == Spend::default() && !response.is_complete {
+            return Ok(());
+        }
+        let record = Record::Estimated { spend, complete: response.is_complete };
+        // A response's start may lift a cooldown. Its end can wait for the next ring.
+        if response.is_complete && response.is_main {
+            self.out.note(&record)
+        } else {
+            self.out.record(&record)
+        }
+    }
+
+    /// Sent while a tool runs, it joins the turn with that tool's result.
+    fn ask_to_wrap_up(&mut self, watch: &mut Watch) -> Result<()> {
+        let agent = self.agent()?;
+        if watch.wrapping_up.is_none() && watch.is_full(agent.compacts_at.flatten()) {
+            watch.wrapping_up = Some(0);
+            agent.send(wire::prompt(&Uuid::new_v4().to_string(), WRAP_UP));
+            self.out.show(
+                Kind::Heading,
+                &format!("the context holds {} tokens; asking the agent to wrap up", watch.fill),
+            );
         }
         Ok(())
+    }
+
+    fn settle(&mut self, ended: &Ended, watch: &Watch) -> Result<()> {
+        let agent = self.agent()?;
+        let spend = ended.session_spend - agent.session_spend;
+        if spend.usd > 0.0 && watch.estimated_usd() > 0.0 {
+            // Prices change, and the CLI knows them better than the table does.
+            agent.price_scale =
+                (agent.price_scale * spend.usd / watch.estimated_usd()).clamp(1.0, 20.0);
+        }
+        if spend.usd >= 0.0 && spend.tokens >= 0 {
+            agent.session_spend = ended.session_spend;
+            self.out.note(&Record::Settled(spend))?;
+        }
+        for (tool, input) in ended.denied.iter().cloned() {
+            self.out.note(&Record::Denied { tool, input })?;
+        }
+        if watch.wrapping_up.is_some() || watch.is_full(self.agent()?.compacts_at.flatten()) {
+            self.out.note(&Record::ContextFull)?;
+        }
+        Ok(())
+    }
+}
+
+fn leaves_agent_sound(end: &TurnEnd) -> bool {
+    match end {
+        // A new process reads the login afresh.
+        TurnEnd::Unavailable(outage) => outage.cause != Cause::Login,
+        TurnEnd::Report(_) | TurnEnd::NoReport | TurnEnd::Stopped => true,
+        TurnEnd::Failed(_) | TurnEnd::Crashed(_) | TurnEnd::SessionLost => false,
     }
 }
 

@@ -2,8 +2,14 @@ CREATE TABLE projects (
     id       INTEGER PRIMARY KEY,
     root     TEXT NOT NULL UNIQUE,
     location TEXT NOT NULL,
-    mode     TEXT NOT NULL,
+    run      TEXT NOT NULL,
     config   TEXT NOT NULL -- The last good midwatch.yaml.
+) STRICT;
+
+-- Cooldowns, and the last day's spend.
+CREATE TABLE accounts (
+    name TEXT PRIMARY KEY,
+    body TEXT NOT NULL
 ) STRICT;
 
 -- Items with the same pipeline share a row, which never changes.
@@ -15,6 +21,7 @@ CREATE TABLE pipelines (
 -- Small rows, so that listing 10,000 items reads no task and no note.
 CREATE TABLE items (
     id         INTEGER PRIMARY KEY,
+    uuid       TEXT NOT NULL UNIQUE,
     project    INTEGER NOT NULL REFERENCES projects,
     source_key TEXT,
     pipeline   TEXT NOT NULL REFERENCES pipelines,

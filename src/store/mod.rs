@@ -8,22 +8,27 @@ mod write;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
-use crate::engine::{Mode, Pipeline, ProjectId};
+use crate::engine::{Pipeline, ProjectId, Run};
+use crate::host::files;
 use crate::host::project::Location;
 use crate::problem::Problem;
 pub use read::{Page, Scope};
-pub use views::{EventView, ItemView, WorkerView};
+pub use views::{EventView, ItemView, WorkerView, round_usd};
 
 /// Only ever added to. The stored JSON follows the same rule: a new field needs a default.
 const MIGRATIONS: &[M] = &[M::up(include_str!("001.sql"))];
+
+/// A larger database is not read through at each start, which would hold up adoption.
+const CHECKED_BYTES: u64 = 64 << 20;
+const ACCOUNT: &str = "claude";
 
 pub struct Store {
     connection: Connection,
@@ -35,27 +40,37 @@ pub struct Store {
 pub struct ProjectRow {
     pub id: ProjectId,
     pub location: Location,
-    pub mode: Mode,
+    pub run: Run,
     pub config: String,
 }
 
 impl Store {
     /// Opens the database for the daemon, and creates or migrates it.
     pub fn open(path: &Path) -> Result<Store> {
+        refuse_if_lost(path)?;
         let open = || {
-            let mut connection = Connection::open(path)?;
+            let connection = Connection::open(path)?;
+            // A daemon that fails must not write its log into a damaged file as it closes.
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
             is_current(&connection)?;
+            if path.metadata()?.len() < CHECKED_BYTES {
+                let verdict: String =
+                    connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+                anyhow::ensure!(verdict == "ok", damaged(path, &verdict));
+            }
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
             )?;
-            Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
-            anyhow::Ok(connection)
+            Store::migrated(connection)
         };
-        Ok(Store::new(open().with_context(|| format!("cannot open {}", path.display()))?))
+        let store = open().map_err(|error| explain(error, path))?;
+        files::append(&witness(path))?;
+        Ok(store)
     }
 
     /// Opens the database for a view. A home that has none yet reads as empty.
     pub fn view(path: &Path) -> Result<Store> {
+        refuse_if_lost(path)?;
         if path.exists() {
             let open = || {
                 // Not read-only: after a crash, the first reader must recover the log.
@@ -64,17 +79,16 @@ impl Store {
                 connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
                 anyhow::Ok(is_current(&connection)?.then_some(connection))
             };
-            if let Some(connection) =
-                open().with_context(|| format!("cannot open {}", path.display()))?
-            {
-                return Ok(Store::new(connection));
+            if let Some(connection) = open().map_err(|error| explain(error, path))? {
+                return Ok(Store { connection, pipelines: RefCell::default() });
             }
         }
-        Store::open(Path::new(":memory:"))
+        Store::migrated(Connection::open_in_memory()?)
     }
 
-    fn new(connection: Connection) -> Store {
-        Store { connection, pipelines: RefCell::default() }
+    fn migrated(mut connection: Connection) -> Result<Store> {
+        Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
+        Ok(Store { connection, pipelines: RefCell::default() })
     }
 
     /// Runs several reads against one moment's state.
@@ -90,4 +104,45 @@ fn is_current(connection: &Connection) -> Result<bool> {
         bail!(Problem::new("the database was written by a newer midwatch", "upgrade this one"));
     }
     Ok(version as usize == MIGRATIONS.len())
+}
+
+/// Exists once a database has. SQLite takes a missing or empty file for a new one.
+fn witness(path: &Path) -> PathBuf {
+    path.with_extension("created")
+}
+
+fn refuse_if_lost(path: &Path) -> Result<()> {
+    let is_lost = witness(path).exists() && !path.metadata().is_ok_and(|file| file.len() > 0);
+    anyhow::ensure!(!is_lost, damaged(path, "it is missing or empty"));
+    Ok(())
+}
+
+fn damaged(path: &Path, how: &str) -> Problem {
+    let folder = path.parent().unwrap_or(path).display();
+    Problem::new(
+        format!("the database {} is damaged ({how}). It has been left as it is", path.display()),
+        format!(
+            "restore it, or try sqlite3's `.recover`. To start afresh, move {folder} away; branches and worktrees stay"
+        ),
+    )
+}
+
+fn code(error: &anyhow::Error) -> Option<ErrorCode> {
+    error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code())
+}
+
+/// Turns SQLite's word that the file is damaged into a message that says what to do.
+pub fn explain(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    match code(&error) {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            damaged(path, &error.to_string()).into()
+        }
+        Some(_) => error.context(format!("cannot use {}", path.display())),
+        None => error,
+    }
+}
+
+/// Whether the same commit may succeed once there is room.
+pub fn is_out_of_room(error: &anyhow::Error) -> bool {
+    matches!(code(error), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::{EventView, ItemView, ProjectRow, Store, WorkerView};
-use crate::engine::{Item, ItemId, Pipeline, ProjectId};
+use crate::engine::{Account, Item, ItemId, Pipeline, ProjectId};
 
 /// One project, or all of them.
 pub type Scope = Option<ProjectId>;
@@ -45,13 +45,35 @@ impl Store {
     }
 
     pub fn projects(&self) -> Result<Vec<ProjectRow>> {
-        self.rows("SELECT id, location, mode, config FROM projects ORDER BY id", [], |row| {
+        self.rows("SELECT id, location, run, config FROM projects ORDER BY id", [], |row| {
             Ok(ProjectRow {
                 id: ProjectId(row.get(0)?),
                 location: json(row, 1)?,
-                mode: json(row, 2)?,
+                run: json(row, 2)?,
                 config: row.get(3)?,
             })
+        })
+    }
+
+    pub fn account(&self) -> Result<Account> {
+        let found =
+            self.rows("SELECT body FROM accounts WHERE name = ?1", [super::ACCOUNT], |row| {
+                json(row, 0)
+            });
+        Ok(found?.pop().unwrap_or_default())
+    }
+
+    pub fn id_of(&self, uuid: uuid::Uuid) -> Result<Option<ItemId>> {
+        Ok(self
+            .rows("SELECT id FROM items WHERE uuid = ?1", [uuid.to_string()], |row| {
+                Ok(ItemId(row.get(0)?))
+            })?
+            .pop())
+    }
+
+    pub fn items_with_workers(&self) -> Result<Vec<Item>> {
+        self.rows(&format!("{WHOLE_ITEMS} WHERE worker IS NOT NULL"), [], |row| {
+            self.whole_item(row)
         })
     }
 

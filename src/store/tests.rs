@@ -15,12 +15,12 @@ fn stored() -> (tempfile::TempDir, Home, State) {
     let item =
         NewItem { spec, pipeline: Arc::new(config.build_pipeline("full").unwrap()), after: None };
     let location = Location { root: "/p".into(), git_dir: "/p/.git".into(), subfolder: "".into() };
-    let rows = [ProjectRow { id: project, location, mode: Mode::Idle, config: String::new() }];
+    let rows = [ProjectRow { id: project, location, run: Run::default(), config: String::new() }];
     let mut state = State::default();
     for input in [
         Input::Configured { project, policy: config.policy() },
         Input::Command(Command::Add { project, items: vec![item] }),
-        Input::Command(Command::Start { project, bounded: true }),
+        Input::Command(Command::Start { project, bounded: true, deadline: None }),
     ] {
         let changes = state.apply(input, Timestamp::UNIX_EPOCH).unwrap();
         store.commit(&state, &changes, &rows, &home, Timestamp::UNIX_EPOCH).unwrap();

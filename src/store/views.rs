@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Event, Item, ItemId, SessionId, Size, WorkerState};
+use crate::engine::{Event, Item, ItemId, LaunchId, SessionId, Size, WorkerState};
 use crate::host::home::{Home, ItemKey};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,13 @@ pub struct ItemView {
     pub commit: Option<String>,
     pub worktree: Option<PathBuf>,
     pub cost_usd: f64,
+    pub tokens: i64,
+    /// Part of the cost was reckoned from token counts, because a turn was killed.
+    pub cost_estimated: bool,
     pub reason: Option<String>,
+    /// When what holds the item is expected to end.
+    pub until: Option<Timestamp>,
+    pub rescue: Option<String>,
     pub flags: Vec<String>,
     pub size: Option<Size>,
     pub priority: i32,
@@ -39,7 +45,10 @@ pub struct ItemView {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WorkerView {
     pub item: ItemId,
+    pub launch: LaunchId,
     pub state: WorkerState,
+    /// Its heartbeat has stopped.
+    pub quiet: bool,
     pub pane: Option<String>,
     pub runner_pid: Option<u32>,
     pub agent_pid: Option<u32>,
@@ -69,15 +78,19 @@ impl ItemView {
             steps: item.pipeline.steps.len(),
             attempts: item.attempts,
             rounds: item.rounds,
-            continuations: 0,
+            continuations: item.continuations,
             verified: !item.passed().is_empty(),
             checks: item.passed().to_vec(),
             branch: item.branch.as_ref().map(|branch| branch.name.clone()),
             commit: item.branch.as_ref().map(|branch| branch.head.commit.clone()),
-            worktree: item.branch.as_ref().map(|_| home.worktree(&ItemKey::of(item))),
-            cost_usd: (item.cost_usd * 1e6).round() / 1e6,
-            reason: item.status.reason(),
-            flags: item.survey.as_ref().map(|survey| survey.flags.clone()).unwrap_or_default(),
+            worktree: item.has_worktree.then(|| home.worktree(&ItemKey::of(item))),
+            cost_usd: round_usd(item.spent().usd),
+            tokens: item.spent().tokens,
+            cost_estimated: item.cost_estimated,
+            reason: item.status.reason().or(item.held.as_ref().map(|held| held.why.clone())),
+            until: item.held.as_ref().and_then(|held| held.until).or(item.not_before),
+            rescue: item.rescue.clone(),
+            flags: item.flags(),
             size: item.size,
             priority: item.spec.priority,
             after: item.after,
@@ -89,11 +102,18 @@ impl WorkerView {
     pub fn of(item: &Item) -> Option<WorkerView> {
         item.worker.as_ref().map(|worker| WorkerView {
             item: item.id,
+            launch: worker.launch.clone(),
             state: worker.state(),
+            quiet: worker.quiet,
             pane: worker.pane.clone(),
             runner_pid: worker.runner_pid,
             agent_pid: worker.agent_pid,
             session_id: worker.session.clone(),
         })
     }
+}
+
+/// Without the noise that sums of floats leave.
+pub fn round_usd(usd: f64) -> f64 {
+    (usd.max(0.0) * 1e6).round() / 1e6
 }

@@ -1,5 +1,7 @@
 //! The one transaction in which a decision becomes true.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -26,28 +28,37 @@ impl Store {
         for row in projects.iter().filter(|row| changes.projects.contains(&row.id)) {
             self.execute(
                 "INSERT INTO projects VALUES (?1, ?2, ?3, ?4, ?5)
-                 ON CONFLICT (id) DO UPDATE SET location = ?3, mode = ?4, config = ?5",
+                 ON CONFLICT (id) DO UPDATE SET location = ?3, run = ?4, config = ?5",
                 params![
                     row.id.0,
                     row.location.root.to_str(),
                     json(&row.location)?,
-                    json(&row.mode)?,
+                    json(&row.run)?,
                     row.config
                 ],
             )?;
         }
-        let mut stored: Vec<(&Arc<Pipeline>, String)> = Vec::new();
-        for item in changes.added.iter().map(|id| &state.items[id]) {
-            if !stored.iter().any(|(pipeline, _)| Arc::ptr_eq(pipeline, &item.pipeline)) {
-                stored.push((&item.pipeline, self.insert_pipeline(&item.pipeline)?));
-            }
-            let hash = stored
-                .iter()
-                .find(|(pipeline, _)| Arc::ptr_eq(pipeline, &item.pipeline))
-                .map(|(_, hash)| hash);
+        if changes.account {
             self.execute(
-                "INSERT INTO items VALUES (?1, ?2, ?3, ?4, '', 1, '', NULL)",
-                params![item.id.0, item.project.0, item.spec.source_key, hash],
+                "INSERT OR REPLACE INTO accounts VALUES (?1, ?2)",
+                params![super::ACCOUNT, json(&state.account)?],
+            )?;
+        }
+        let mut hashes = HashMap::new();
+        for item in changes.added.iter().map(|id| &state.items[id]) {
+            let hash = match hashes.entry(Arc::as_ptr(&item.pipeline)) {
+                Entry::Occupied(known) => &*known.into_mut(),
+                Entry::Vacant(new) => new.insert(self.insert_pipeline(&item.pipeline)?),
+            };
+            self.execute(
+                "INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, '', 1, '', NULL)",
+                params![
+                    item.id.0,
+                    item.spec.uuid.to_string(),
+                    item.project.0,
+                    item.spec.source_key,
+                    hash
+                ],
             )?;
             self.execute(
                 "INSERT INTO item_specs VALUES (?1, ?2)",

@@ -24,7 +24,8 @@ pub async fn add(place: &Place, arguments: Add) -> Result<()> {
             say!("{id}");
         }
     }
-    if console::user_attended_stderr() && !place.require_project(&place.store()?)?.mode.is_running()
+    if console::user_attended_stderr()
+        && !place.require_project(&place.store()?)?.run.mode.is_running()
     {
         eprintln!("Queued. Start work with: midwatch run --bounded");
     }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
+use jiff::civil::Time;
 
-use crate::config::Duration;
+use crate::config::{Dollars, Duration};
 use crate::engine::{Effort, ItemId};
 
 /// Keeps coding agents working through the night, and leaves verified branches.
@@ -57,7 +58,12 @@ pub enum Verb {
     /// Go on with a paused item, or with all of this project's
     Resume { id: Option<ItemId> },
     /// Set a failed, stalled, waiting or cancelled item going again, at the step it had reached
-    Retry { id: ItemId },
+    Retry {
+        id: ItemId,
+        /// The most that the item may spend in all, in place of `budget.item_usd`
+        #[arg(long, value_name = "N")]
+        usd: Option<Dollars>,
+    },
     /// Give an item up. Its branch and files are kept
     Cancel { id: ItemId },
     /// End this project's workers and pause its items
@@ -66,6 +72,24 @@ pub enum Verb {
         /// Stop every project, the tmux server and the daemon
         #[arg(long)]
         daemon: bool,
+    },
+    /// Compare the database with the workers that are really there, and mend what differs
+    Recover {
+        /// Only show what is found
+        #[arg(long)]
+        dry_run: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Free the worktrees of finished items. Branches and rescue refs are kept
+    Gc {
+        /// Only show what would be freed
+        #[arg(long)]
+        dry_run: bool,
+        /// Only items that finished more than `gc_after` ago
+        #[arg(long)]
+        aged: bool,
     },
     /// Run the daemon in the foreground. Other commands start it when they need it
     Daemon {
@@ -110,6 +134,12 @@ pub struct Run {
     /// End when nothing more can move. Exits 0 if every item is done, else 1
     #[arg(long)]
     pub bounded: bool,
+    /// Wind down and save work after this long, such as 5h
+    #[arg(long, value_name = "TIME")]
+    pub window: Option<Duration>,
+    /// Wind down and save work by this local time, such as 07:00
+    #[arg(long, value_name = "HH:MM", value_parser = clock_time)]
+    pub until: Option<Time>,
     /// Start the work and return
     #[arg(long)]
     pub detach: bool,
@@ -144,7 +174,7 @@ pub struct TaskOptions {
     /// How hard the model thinks
     #[arg(long, value_parser = effort())]
     pub effort: Option<Effort>,
-    /// The time limit for each of the agent's turns, such as 90m
+    /// The time limit for each attempt at a step, such as 90m
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Duration>,
 }
@@ -172,4 +202,12 @@ fn effort() -> impl TypedValueParser<Value = Effort> {
         Effort::ALL.into_iter().find(|effort| effort.name() == name).ok_or("unknown")
     };
     PossibleValuesParser::new(Effort::ALL.map(Effort::name)).try_map(named)
+}
+
+fn clock_time(text: &str) -> Result<Time, String> {
+    let compact = text.replace(' ', "");
+    let found = ["%H:%M", "%I:%M%p", "%I%p"]
+        .iter()
+        .find_map(|format| Time::strptime(format, &compact).ok());
+    found.ok_or_else(|| "write it like 07:00 or 7am".into())
 }

@@ -24,7 +24,7 @@ pub async fn attach(place: &Place, id: Option<ItemId>) -> Result<()> {
         }
         None => {
             let mut projects = place.shown_projects(&store, false)?.into_iter();
-            let Some(project) = projects.find(|project| project.mode.is_running()) else {
+            let Some(project) = projects.find(|project| project.run.mode.is_running()) else {
                 bail!(Problem::new("nothing is running here", "start work: midwatch run"));
             };
             let pane = store.workers(Some(project.id))?.into_iter().find_map(|worker| worker.pane);

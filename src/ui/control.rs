@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::place::{self, Configured, Place};
-use super::{history, preflight, print};
+use super::{describe, history, preflight, print};
 use crate::daemon::client;
 use crate::daemon::protocol::{ItemAction, ProjectAction, Request};
 use crate::engine::{ItemId, ProjectId};
@@ -16,9 +16,9 @@ const WIND_DOWN: Duration = Duration::from_secs(30);
 pub async fn item(place: &Place, id: ItemId, action: ItemAction) -> Result<()> {
     let store = place.store()?;
     let (_, project) = place::item(&store, id)?;
-    let sets_going = matches!(action, ItemAction::Resume | ItemAction::Retry);
+    let sets_going = matches!(action, ItemAction::Resume | ItemAction::Retry { .. });
     if sets_going {
-        let project = Configured::find(&project.location.root).await?;
+        let project = Configured::or_last_good(&project).await?;
         preflight::capture(&place.home, &project).await?;
         client::request(
             &place.home,
@@ -31,11 +31,12 @@ pub async fn item(place: &Place, id: ItemId, action: ItemAction) -> Result<()> {
         wait_for_workers(place, &store, project.id, |worker| worker.item == id).await?;
     }
     let (item, _) = place::item(&store, id)?;
-    let kept = item
-        .branch
-        .filter(|_| !sets_going)
-        .map(|branch| format!(" Its work so far is kept, on {}.", branch.name));
-    print(format!("{id} is {}.{}", item.status.name(), kept.unwrap_or_default()))
+    say!("{id} is {}.", item.status.name());
+    if let Some(branch) = item.branch.filter(|_| !sets_going) {
+        say!("{}", describe::field("branch", &branch.name));
+        item.rescue.iter().try_for_each(|rescue| print(describe::rescue(rescue)))?;
+    }
+    Ok(())
 }
 
 pub async fn hold(place: &Place, stop: bool) -> Result<()> {
@@ -49,8 +50,7 @@ pub async fn hold(place: &Place, stop: bool) -> Result<()> {
 }
 
 pub async fn resume(place: &Place) -> Result<()> {
-    place.require_project(&place.store()?)?;
-    let project = Configured::find(&place.folder).await?;
+    let project = Configured::or_last_good(&place.require_project(&place.store()?)?).await?;
     preflight::capture(&place.home, &project).await?;
     let request = Request::Project { project: project.registration, action: ProjectAction::Resume };
     client::request(&place.home, &request).await?;
@@ -61,7 +61,7 @@ pub async fn stop_daemon(place: &Place) -> Result<()> {
     // With no daemon, there may still be workers, or a project that the next one would start.
     let store = place.store()?;
     let active = !store.workers(None)?.is_empty()
-        || store.projects()?.iter().any(|project| project.mode.is_running());
+        || store.projects()?.iter().any(|project| project.run.mode.is_running());
     if client::daemon_pid(&place.home).is_none() && !active {
         return print("The daemon is not running.");
     }
@@ -78,7 +78,7 @@ async fn wait_for_workers(
 ) -> Result<()> {
     let gone = async {
         let mut watch = None;
-        while store.workers(Some(project))?.iter().any(&chosen) {
+        while store.workers(Some(project))?.iter().any(|worker| chosen(worker) && !worker.quiet) {
             history::news(place, &mut watch).await;
         }
         Ok(())

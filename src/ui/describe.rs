@@ -1,8 +1,9 @@
 //! Events and results in words. All outside text is made harmless here.
 
 use console::{StyledObject, style};
+use jiff::Timestamp;
 
-use crate::engine::{Event, Severity};
+use crate::engine::{Event, Severity, View, Why};
 use crate::host::project::Location;
 use crate::store::{EventView, ItemView};
 use crate::text::{self, count, harmless};
@@ -11,6 +12,37 @@ const WIDTH: usize = 160;
 
 pub fn dollars(usd: f64) -> String {
     if usd > 0.0 && usd < 0.01 { format!("${usd:.4}") } else { format!("${:.2}", usd.abs()) }
+}
+
+/// A tilde marks a cost that is partly estimated.
+pub fn cost(view: &ItemView) -> String {
+    format!("{}{}", if view.cost_estimated { "~" } else { "" }, dollars(view.cost_usd))
+}
+
+/// A local time, with its day unless that is today.
+pub fn time(time: Timestamp) -> String {
+    let is_today = text::local_time(time, "%F") == text::local_time(Timestamp::now(), "%F");
+    text::local_time(time, if is_today { "%H:%M:%S" } else { "%a %d %b %H:%M" })
+}
+
+/// Why something waits, with the time first so that a cut line keeps it.
+pub fn waiting(why: &str, until: Option<Timestamp>) -> String {
+    until.map_or_else(|| why.into(), |until| format!("until {}: {why}", time(until)))
+}
+
+pub fn reason(view: &ItemView) -> Option<String> {
+    let sleeps = || view.until.map(|until| format!("goes on at {}", time(until)));
+    view.reason.as_ref().map(|why| waiting(why, view.until)).or_else(sleeps)
+}
+
+pub fn rescue(reference: &str) -> String {
+    field("saved", &format!("{reference} (with its uncommitted files)"))
+}
+
+/// A reason's first line and the end of the rest, which is where a command says what went wrong.
+pub fn gist(reason: &str) -> String {
+    let (first, rest) = reason.split_once('\n').unwrap_or((reason, ""));
+    format!("{first} {}", text::tail(rest, WIDTH / 2))
 }
 
 /// An item's status, which says so when `done` is only the agent's word.
@@ -54,8 +86,9 @@ pub fn result(view: &ItemView, project: &Location) -> String {
             &format!("{}/{} ({} of {})", view.stage, view.step, view.position, view.steps),
         ));
     }
-    lines.extend(view.reason.iter().map(|reason| field("why", reason)));
+    lines.extend(reason(view).map(|reason| field("why", &reason)));
     lines.extend(view.branch.iter().map(|branch| field("branch", branch)));
+    lines.extend(view.rescue.iter().filter(|_| !done).map(|reference| rescue(reference)));
     if view.verified {
         lines.push(field("passed", &view.checks.join("\n")));
     } else if done {
@@ -63,12 +96,15 @@ pub fn result(view: &ItemView, project: &Location) -> String {
     }
     lines.extend(view.flags.iter().map(|flag| field("look", flag)));
     if done {
-        lines.push(field("PR", &project.description_file(id).display().to_string()));
+        lines.push(field("PR", &project.view_file(id, View::Description).display().to_string()));
     }
-    lines.push(field("cost", &dollars(view.cost_usd)));
+    lines.push(field("cost", &format!("{}, {} tokens", cost(view), view.tokens)));
     match view.status.as_str() {
         "failed" | "stalled" | "waiting" if view.branch.is_some() || view.after.is_none() => {
-            lines.push(field("next", &format!("midwatch logs {id}, then midwatch retry {id}")));
+            lines.push(field(
+                "next",
+                &format!("midwatch logs {id}, then midwatch retry {id} (or cancel {id})"),
+            ));
         }
         "paused" => lines.push(field("next", &format!("midwatch resume {id}"))),
         _ => {}
@@ -84,7 +120,7 @@ pub fn history(view: &EventView) -> String {
 pub fn progress(view: &EventView) -> Option<String> {
     let routine = match &view.event {
         Event::Status { status, .. } => status == "running",
-        Event::Project { mode } => mode == "running" || mode == "idle",
+        Event::Project { mode, .. } => mode == "running" || mode == "idle",
         Event::Decision { chose, .. } => chose == "skip",
         Event::StepStarted { model, step, .. } => model.is_none() && step.starts_with("intake/"),
         Event::ConfigLoaded
@@ -101,7 +137,10 @@ fn line(view: &EventView, time_format: &str) -> String {
     let time = text::local_time(view.at, time_format);
     let words = style(text::one_line(&words(&view.event), WIDTH));
     let words = match &view.event {
-        Event::AttemptFailed { .. }
+        Event::Status { status, reason: Some(_) } if status == "done" => words.yellow(),
+        Event::Alert { .. }
+        | Event::Disk { low: true }
+        | Event::AttemptFailed { .. }
         | Event::ConfigBroken { .. }
         | Event::Status { reason: Some(_), .. } => words.red(),
         Event::SentBack { .. }
@@ -118,10 +157,11 @@ fn words(event: &Event) -> String {
     match event {
         Event::ConfigLoaded => "config loaded".into(),
         Event::ConfigBroken { problem } => format!("keeping the last good config: {problem}"),
-        Event::Project { mode } => format!("project {mode}"),
+        Event::Project { mode, reason: None } => format!("project {mode}"),
+        Event::Project { mode, reason: Some(reason) } => format!("project {mode}: {reason}"),
         Event::Added { title } => format!("queued: {title}"),
         Event::Status { status, reason: None } => status.clone(),
-        Event::Status { status, reason: Some(reason) } => format!("{status}: {reason}"),
+        Event::Status { status, reason: Some(reason) } => format!("{status}: {}", gist(reason)),
         Event::WorkerLaunched { .. } => "worker launched".into(),
         Event::WorkerEnded { .. } => "worker ended".into(),
         Event::Restarting { reason } => format!("restarting: {reason}"),
@@ -154,7 +194,7 @@ fn words(event: &Event) -> String {
             format!("sent back to {to}, round {round}. {reason}")
         }
         Event::AttemptFailed { attempt, reason, .. } => {
-            format!("attempt {attempt} failed: {reason}")
+            format!("attempt {attempt} failed: {}", gist(reason))
         }
         Event::StepFinished { step } => format!("{step} finished"),
         Event::Decision { step, chose, why } => format!("{step} decided {chose}: {why}"),
@@ -162,5 +202,20 @@ fn words(event: &Event) -> String {
         Event::Denied { tool, input } => format!("denied {tool}: {input}"),
         Event::Rescued { reference } => format!("work saved in {reference}"),
         Event::Warning { text } => format!("warning: {text}"),
+        Event::Alert { text } => format!("needs you: {text}"),
+        Event::Cooldown { reason, until, .. } => {
+            format!("cooldown {}", waiting(reason, Some(*until)))
+        }
+        Event::CooldownLifted => "the cooldown is over".into(),
+        Event::Held { reason, until } => format!("held {}", waiting(reason, *until)),
+        Event::HandedOver { why: Why::SessionLost, .. } => {
+            "the session cannot be resumed; a fresh one carries on".into()
+        }
+        Event::HandedOver { .. } => "the context is full; a fresh session carries on".into(),
+        Event::Disk { low: true } => {
+            "the disk is nearly full; work waits until there is room".into()
+        }
+        Event::Disk { low: false } => "the disk has room again".into(),
+        Event::Collected => "worktree freed".into(),
     }
 }

@@ -11,7 +11,7 @@ use super::{describe, print_json, status};
 use crate::engine::ItemId;
 use crate::host::home::ItemKey;
 use crate::runner::transcript::Transcript;
-use crate::store::ItemView;
+use crate::store::{ItemView, round_usd};
 use crate::text::{self, harmless};
 
 const TASK_BYTES: usize = 2000;
@@ -32,6 +32,7 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
         full["task"] = json!(item.spec.task);
         full["acceptance"] = json!(item.acceptance);
         full["pipeline"] = json!(item.pipeline.name);
+        full["spend"] = item.spend.iter().map(|(step, spend)| json!({"step": step, "cost_usd": round_usd(spend.usd), "tokens": spend.tokens})).collect();
         full["failures"] = json!(item.failures);
         full["decisions"] = decisions.collect();
         (full["notes"], full["warnings"]) =
@@ -48,6 +49,12 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
     let cut = if item.spec.task.len() > TASK_BYTES { "\n[… `--json` has it all]" } else { "" };
     section("Task", [format!("{}{cut}", text::head(&item.spec.task, TASK_BYTES))])?;
     section("Acceptance", item.acceptance.clone())?;
+    section(
+        "Cost",
+        item.spend.iter().map(|(step, spend)| {
+            format!("{step}: {}, {} tokens", describe::dollars(spend.usd), spend.tokens)
+        }),
+    )?;
     section(
         "Failures",
         item.failures.iter().map(|f| format!("{} ({}): {}", f.step, f.attempt, f.reason)),
@@ -73,7 +80,7 @@ pub fn logs(place: &Place, id: ItemId, json: bool) -> Result<()> {
     let (item, _) = place::item(&place.store()?, id)?;
     let entries = Transcript::read(&place.home.item(&ItemKey::of(&item)));
     if entries.is_empty() && !json {
-        say!("{id} has done nothing yet. It is {}.", item.status.name());
+        say!("{id} has no log. It is {}.", item.status.name());
     }
     let mut out = BufWriter::new(std::io::stdout());
     for entry in entries {

@@ -47,7 +47,7 @@ impl Follower<'_> {
         loop {
             let (workers, over) = self.store.snapshot(|| {
                 let workers = self.store.workers(Some(self.project))?;
-                let over = workers.is_empty() && self.is_over()?;
+                let over = workers.iter().all(|worker| worker.quiet) && self.is_over()?;
                 Ok((workers, over))
             })?;
             history::read_on(self.store, &mut page, |view| {
@@ -87,13 +87,16 @@ impl Follower<'_> {
 
     fn is_over(&self) -> Result<bool> {
         let count = |status| self.store.count(self.project, status);
-        Ok(match place::project(self.store, self.project)?.mode {
+        let run = place::project(self.store, self.project)?.run;
+        Ok(match run.mode {
             Mode::Idle | Mode::Stopped => true,
             // Another `run` has made the project go on for ever.
             Mode::Running { bounded: false } => {
                 self.bounded && count("queued")? + count("running")? == 0
             }
-            Mode::Running { bounded: true } | Mode::Paused { .. } => false,
+            Mode::Running { bounded: true } => false,
+            // A person who paused may well resume. If midwatch did, nobody is there.
+            Mode::Paused { .. } => self.bounded && run.reason.is_some(),
         })
     }
 }

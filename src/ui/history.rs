@@ -55,7 +55,7 @@ pub async fn overview(place: &Place, project: ProjectId) -> Result<()> {
     let mut watch = None;
     let keep_open = std::sync::Arc::default();
     signal_hook::flag::register(signal_hook::consts::SIGINT, keep_open)?;
-    while place::project(&store, project)?.mode.is_running()
+    while place::project(&store, project)?.run.mode.is_running()
         || !store.workers(Some(project))?.is_empty()
     {
         read_on(&store, &mut page, |view| describe::progress(view).map_or(Ok(()), super::print))?;

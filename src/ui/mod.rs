@@ -6,6 +6,7 @@ macro_rules! say {
     };
 }
 
+mod account;
 mod add;
 mod arguments;
 mod attach;
@@ -14,10 +15,12 @@ mod demo;
 mod describe;
 mod detail;
 mod follow;
+mod gc;
 mod history;
 mod init;
 mod place;
 mod preflight;
+mod recover;
 mod run;
 mod service;
 mod status;
@@ -74,7 +77,12 @@ async fn dispatch(verb: Verb) -> Result<ExitCode> {
             control::item(&Place::here()?, id, ItemAction::Resume).await
         }
         Verb::Resume { id: None } => control::resume(&Place::here()?).await,
-        Verb::Retry { id } => control::item(&Place::here()?, id, ItemAction::Retry).await,
+        Verb::Retry { id, usd } => {
+            control::item(&Place::here()?, id, ItemAction::Retry { usd: usd.map(|usd| usd.0) })
+                .await
+        }
+        Verb::Recover { dry_run, json } => recover::recover(&Place::here()?, dry_run, json).await,
+        Verb::Gc { dry_run, aged } => gc::gc(&Place::here()?, gc::Options { aged, dry_run }).await,
         Verb::Cancel { id } => control::item(&Place::here()?, id, ItemAction::Cancel).await,
         Verb::Stop { daemon: false } => control::hold(&Place::here()?, true).await,
         Verb::Stop { daemon: true } => control::stop_daemon(&Place::here()?).await,

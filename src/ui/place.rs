@@ -85,6 +85,24 @@ impl Configured {
         Ok(Configured { registration: Registration { location, config: text }, config, detected })
     }
 
+    /// For going on with work in hand, which a broken edit must not hold up.
+    pub async fn or_last_good(project: &ProjectRow) -> Result<Configured> {
+        let root = &project.location.root;
+        if config::read(root)
+            .and_then(|text| Config::parse(&text.unwrap_or_default(), root))
+            .is_ok()
+        {
+            return Configured::find(root).await;
+        }
+        let registration =
+            Registration { location: Location::find(root).await?, config: project.config.clone() };
+        Ok(Configured {
+            config: Config::parse(&project.config, root)?,
+            registration,
+            detected: false,
+        })
+    }
+
     pub fn location(&self) -> &Location {
         &self.registration.location
     }

@@ -6,18 +6,37 @@ use super::place::Configured;
 use crate::agent::claude::carry::{self, Sources};
 use crate::agent::{claude, scripted};
 use crate::config::Profile;
+use crate::engine::Billing;
 use crate::host::environment::{self, Environment, find_program};
 use crate::host::git::Git;
 use crate::host::home::Home;
-use crate::host::sandbox;
 use crate::host::tmux::{self, Tmux};
+use crate::host::{disk, sandbox};
 use crate::problem::Problem;
 use crate::runner::protocol::Captured;
 
+pub struct Ready {
+    pub base: String,
+    pub billing: Billing,
+    /// An API key was left out in favour of a subscription.
+    pub withheld_key: bool,
+}
+
 /// Checks the machine, and saves this shell's environment for the project's workers.
-/// Returns the name of the base.
-pub async fn capture(home: &Home, project: &Configured) -> Result<String> {
+pub async fn capture(home: &Home, project: &Configured) -> Result<Ready> {
     let (config, root) = (&project.config, &project.location().root);
+    if let Some(name) = config.copy.iter().find(|name| !root.join(name).exists()) {
+        bail!(Problem::new(
+            format!("`copy` names {name}, which does not exist"),
+            "create it, or take it out of midwatch.yaml"
+        ));
+    }
+    if disk::is_low(&[&home.root, &project.location().git_dir]) {
+        bail!(Problem::new(
+            "the disk is nearly full",
+            "free some space; `midwatch gc` frees finished worktrees"
+        ));
+    }
     let shell = environment::current();
     let tools = environment::for_tools(&shell);
     let tmux = find_program("tmux", &tools, root, tmux::INSTALL)?;
@@ -43,9 +62,9 @@ pub async fn capture(home: &Home, project: &Configured) -> Result<String> {
         }
     };
 
-    let environment = &captured.environment;
+    let environment = &captured.environment.clone();
     let login = async {
-        let Some(program) = &claude else { return Ok(()) };
+        let Some(program) = &claude else { return Ok(Billing::PerToken) };
         if config.permissions == Profile::Bypass
             && nix::unistd::geteuid().is_root()
             && !environment.provider.contains_key("IS_SANDBOX")
@@ -53,7 +72,13 @@ pub async fn capture(home: &Home, project: &Configured) -> Result<String> {
             let hint = "run midwatch as an ordinary user, or choose another profile";
             bail!(Problem::new("claude refuses `permissions: bypass` as root", hint));
         }
-        claude::login::check(program, environment, &captured.carried).await
+        claude::login::check(
+            program,
+            &mut captured.environment,
+            &captured.carried,
+            config.agents.claude.use_api_key,
+        )
+        .await
     };
     let confinement = async {
         if config.permissions != Profile::Sandbox {
@@ -66,7 +91,12 @@ pub async fn capture(home: &Home, project: &Configured) -> Result<String> {
         (Tmux { program: environment.tmux.clone(), home: home.clone() }, Git::in_folder(root)?);
     let (version, login, confinement, base) =
         tokio::join!(tmux.check_version(), login, confinement, git.base(config.base.as_slice()));
-    let (base, _) = version.and(login).and(confinement).and(base)?;
+    captured.billing = version.and(login)?;
+    let (base, _) = confinement.and(base)?;
     captured.save(home, root)?;
-    Ok(base)
+    Ok(Ready {
+        base,
+        billing: captured.billing,
+        withheld_key: captured.environment != *environment,
+    })
 }

@@ -2,13 +2,16 @@
 
 use anyhow::Result;
 use console::{Alignment, pad_str, style};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::describe;
 use super::place::Place;
+use super::{account, describe};
 use crate::config::{self, Config};
 use crate::daemon::client;
+use crate::engine::{Billing, Mode};
+use crate::runner::protocol::Captured;
 use crate::store::{ItemView, ProjectRow, Store, WorkerView};
 use crate::text::{self, harmless};
 
@@ -20,7 +23,8 @@ const SHOWN_PER_STATUS: u32 = 20;
 #[derive(Serialize)]
 struct Status<'a, T> {
     daemon: Value,
-    cooldown_until: Option<jiff::Timestamp>,
+    cooldown_until: Option<Timestamp>,
+    account: Value,
     projects: Vec<Value>,
     items: &'a [T],
     workers: Vec<WorkerView>,
@@ -42,6 +46,7 @@ pub fn show(place: &Place, all: bool, json: bool) -> Result<()> {
         let mut lines = vec![pid.map_or("The daemon is not running.".into(), |pid| {
             format!("The daemon is running (pid {pid}).")
         })];
+        lines.extend(account::lines(&store.account()?, &billings(place, &projects)?));
         for project in &projects {
             lines.extend(project_lines(&store, project, all, pid.is_some())?);
         }
@@ -73,15 +78,29 @@ pub fn document<T: Serialize>(
     for project in projects {
         workers.extend(store.workers(Some(project.id))?);
     }
-    let project = |row: &ProjectRow| json!({"root": row.location.root, "state": row.mode.name(), "config_error": config_error(row)});
-    let daemon = json!({"running": pid.is_some(), "pid": pid});
+    let project = |(row, billing): (&ProjectRow, Billing)| {
+        let run = &row.run;
+        json!({"root": row.location.root, "state": run.mode.name(), "reason": run.reason, "deadline": run.deadline,
+               "disk_low": run.disk_low, "billing": billing, "config_error": config_error(row)})
+    };
+    let projects = projects.iter().zip(billings(place, projects)?).map(project).collect();
+    let (daemon, account) = (json!({"running": pid.is_some(), "pid": pid}), store.account()?);
+    let cooldown_until = account::cooldowns(&account).map(|cooldown| cooldown.until).max();
     Ok(Status {
         daemon,
-        cooldown_until: None,
-        projects: projects.iter().map(project).collect(),
+        cooldown_until,
+        account: account::json(&account),
+        projects,
         items,
         workers,
     })
+}
+
+fn billings(place: &Place, projects: &[ProjectRow]) -> Result<Vec<Billing>> {
+    projects
+        .iter()
+        .map(|project| Ok(Captured::load(&place.home, &project.location.root)?.billing))
+        .collect()
 }
 
 fn config_error(project: &ProjectRow) -> Option<String> {
@@ -99,7 +118,17 @@ fn project_lines(
     daemon_runs: bool,
 ) -> Result<Vec<String>> {
     let root = harmless(&project.location.root.display().to_string());
-    let mut lines = vec![format!("\n{} ({})", style(root).bold(), project.mode.name())];
+    let mut lines = vec![format!("\n{} ({})", style(root).bold(), project.run.mode.name())];
+    lines.extend(project.run.reason.iter().map(|reason| format!("Why: {reason}.")));
+    lines.extend(
+        project.run.deadline.map(|deadline| format!("Winds down at {}.", describe::time(deadline))),
+    );
+    lines.extend(
+        project
+            .run
+            .disk_low
+            .then(|| "The disk is nearly full. Work waits until there is room.".into()),
+    );
     if let Some(error) = config_error(project) {
         lines.push(
             style(format!("Keeping the last good config: {}", harmless(&error))).red().to_string(),
@@ -124,8 +153,13 @@ fn project_lines(
     }
     let has_work =
         views.iter().any(|view| ["queued", "running", "paused"].contains(&&*view.status));
-    if has_work && !(daemon_runs && project.mode.is_running()) {
-        lines.push("Nothing new starts until: midwatch resume".into());
+    if has_work && !(daemon_runs && project.run.mode.is_running()) {
+        let verb = match project.run.mode {
+            Mode::Idle | Mode::Stopped => "run",
+            Mode::Paused { .. } => "resume",
+            Mode::Running { .. } => "recover",
+        };
+        lines.push(format!("Nothing new starts until: midwatch {verb}"));
     }
     Ok(lines)
 }
@@ -136,12 +170,7 @@ fn table(views: &[ItemView]) -> Vec<String> {
             "done" => view.branch.clone().unwrap_or_default(),
             _ => format!("{}/{}", view.stage, view.step),
         };
-        [
-            view.id.to_string(),
-            describe::status(view).to_string(),
-            describe::dollars(view.cost_usd),
-            step,
-        ]
+        [view.id.to_string(), describe::status(view).to_string(), describe::cost(view), step]
     };
     let rows: Vec<_> = views.iter().map(cells).collect();
     let widths = [0, 1, 2, 3]
@@ -157,7 +186,10 @@ fn table(views: &[ItemView]) -> Vec<String> {
         let room = screen.saturating_sub(widths.iter().sum::<usize>() + 8).max(24);
         lines.push(padded.collect::<String>() + &text::one_line(&view.title, room));
         let after = view.after.filter(|_| view.status == "queued" && view.branch.is_none());
-        let notes = view.reason.iter().cloned().chain(after.map(|id| format!("after {id}")));
+        let notes = describe::reason(view)
+            .map(|reason| describe::gist(&reason))
+            .into_iter()
+            .chain(after.map(|id| format!("after {id}")));
         let notes =
             notes.chain(view.flags.iter().map(|flag| format!("look twice: the diff {flag}")));
         lines.extend(

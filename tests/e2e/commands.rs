@@ -11,7 +11,7 @@ use crate::support::{assert_has, sealed, wait_until};
 
 /// Works until it is interrupted, and finishes when it is resumed.
 pub const SLOW: &str = "
-- {when: [was interrupted], run: mv partial whole}
+- {when: [This step was], run: mv partial whole}
 - {write: {partial: x}, say: working, wait: 1h}
 ";
 
@@ -91,10 +91,7 @@ fn a_new_daemon_adopts_the_workers_of_a_killed_one() {
         );
         world.midwatch(&["run", "One", "--detach"]).ok();
         let worker = world.wait_for_file(1, "a");
-        kill(&world.status()["daemon"]["pid"], Signal::SIGKILL);
-        wait_until("the daemon to be seen as down", || {
-            world.status()["daemon"]["running"] == false
-        });
+        world.kill_daemon();
         assert_eq!(world.status()["workers"][0]["agent_pid"], worker["agent_pid"]);
         world.sh(&format!("touch {}/go", world.item(1)["worktree"]));
         wait_until("the turn to end with no daemon", || {

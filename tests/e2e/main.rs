@@ -2,11 +2,15 @@
 //! against a stand-in API. Each runs sealed, with only loopback. `make test` installs what they need.
 
 mod bad_input;
+mod chaos;
 mod commands;
 mod confinement;
+mod keeping;
+mod limits;
 mod panes;
 mod pipelines;
 mod real_cli;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod survival;
 mod toolchains;

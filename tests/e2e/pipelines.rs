@@ -173,12 +173,40 @@ fn time_limits_and_a_missing_check_program() {
         assert_has(world.item(1)["reason"].as_str().unwrap(), &["time limit of 200ms"]);
         assert_has(
             world.item(2)["reason"].as_str().unwrap(),
-            &["was ended before it finished", "started"],
+            &["started", "limit of 300ms: `timeouts.check`"],
         );
         assert_eq!(
             (&world.item(3)["status"], &world.item(3)["attempts"]),
             (&json!("waiting"), &json!(0))
         );
         assert_eq!(world.sh("pgrep -x sleep || true"), "");
+    });
+}
+
+#[test]
+fn a_check_cannot_lean_on_what_the_commit_lacks() {
+    sealed(|| {
+        let config = "pipeline: task\nsetup: ['echo 1 > lock; echo 1 > other']\n\
+                      checks: ['mkdir -p out && echo run >> out/runs', 'test -e lib/util -a -e other', grep 2 lock]";
+        let world = World::scripted(
+            config,
+            "
+- {when: [attempt 1], write: {lib/util: x, lock: '2'}, run: truncate -s 51M huge}
+- {when: ['The commit leaves out lib/, huge'], write: {lib/util: x, .gitignore: out/}}
+",
+        );
+        write(&world.repo.join(".gitignore"), "lib/\nout/\n");
+        world.sh("git add -A && git commit -qm Ignore");
+        assert_has(
+            &world.midwatch(&["run", "Task", "--bounded"]).ok(),
+            &["look:   leaves out lib/, huge"],
+        );
+        assert_eq!(world.changed_files(1), [".gitignore", "lib/util", "lock"]);
+        assert_eq!(world.sh("cd ../midwatch/aside/*/* && cat lib/util && ls"), "xhuge\nlib");
+        assert_eq!(
+            world.sh("cat ../midwatch/worktrees/*/out/runs"),
+            "run\nrun",
+            "a check's own output stays warm"
+        );
     });
 }

@@ -167,11 +167,7 @@ fn a_turn_is_judged_by_its_report() {
         let mut world = World::new(&PROJECT);
         let api = world.serve(|request| match request.item.as_str() {
             "wrk_001" => api::text("All done!"),
-            _ => api::error(
-                400,
-                "invalid_request_error",
-                "Your credit balance is too low to access the Anthropic API.",
-            ),
+            _ => api::error(404, "not_found_error", "No such model"),
         });
         write(&world.repo.join("midwatch.yaml"), "pipeline: task\nmax_attempts: 1\n");
         world.midwatch(&["run", "Never reports", "--bounded"]).exits(1);
@@ -184,7 +180,7 @@ fn a_turn_is_judged_by_its_report() {
         // The CLI calls this a success too.
         world.midwatch(&["run", "Is never served", "--bounded"]).exits(1);
         let item = world.item(2);
-        assert_has(item["reason"].as_str().unwrap(), &["Credit balance is too low"]);
+        assert_has(item["reason"].as_str().unwrap(), &["issue with the selected model"]);
         assert_eq!((&item["status"], &item["attempts"]), (&json!("stalled"), &json!(0)));
     });
 }

@@ -281,3 +281,33 @@ fn respond(status: u16, kind: &str, headers: &[(String, String)], body: &[u8]) -
     );
     [head.as_bytes(), body].concat()
 }
+
+impl Reply {
+    /// Adds subscription headers, each without its `anthropic-ratelimit-unified-` prefix.
+    pub fn with_limits(mut self, headers: &[(&str, &dyn ToString)]) -> Reply {
+        let named = |(name, value): &(&str, &dyn ToString)| {
+            (format!("anthropic-ratelimit-unified-{name}"), value.to_string())
+        };
+        self.headers.extend(headers.iter().map(named));
+        self
+    }
+
+    pub fn with_tokens(self, input_tokens: u64) -> Reply {
+        Reply { input_tokens, ..self }
+    }
+}
+
+/// The refusal that a subscriber gets. `claim` is the limit, such as `five_hour`.
+pub fn usage_limit(claim: &str, resets: i64) -> Reply {
+    let refusal = error(429, "rate_limit_error", "Rate limited");
+    refusal.with_limits(&[
+        ("status", &"rejected"),
+        ("reset", &resets),
+        ("representative-claim", &claim),
+        ("overage-status", &"rejected"),
+    ])
+}
+
+pub fn unix_time() -> i64 {
+    jiff::Timestamp::now().as_second()
+}

@@ -7,6 +7,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 const SEALED: &str = "MIDWATCH_TEST_SEALED";
+/// A file system of 100 MiB, which each sealed run has to itself.
+pub const SMALL_DISK: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/small-disk");
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Runs this program again with `arguments`, in a network namespace that has only loopback and a
@@ -22,9 +24,10 @@ pub fn seal(arguments: &[String]) -> Option<Command> {
     }
     // The shell stays as pid 1, to reap orphans.
     let script = r#"PATH=$PATH:/usr/sbin:/sbin ip link set lo up &&
+                    mkdir -p "$SMALL_DISK" && mount -t tmpfs -o size=100m none "$SMALL_DISK" &&
                     setpriv --inh-caps=-all --ambient-caps=-all "$@"; exit $?"#;
     command.args(["sh", "-c", script, "sh"]).arg(std::env::current_exe().unwrap()).args(arguments);
-    command.env(SEALED, "1");
+    command.env(SEALED, "1").env("SMALL_DISK", SMALL_DISK);
     Some(command)
 }
 

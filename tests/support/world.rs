@@ -126,6 +126,26 @@ impl World {
         api
     }
 
+    /// Swaps the dummy key for a dummy subscription.
+    pub fn subscribe(&mut self) {
+        self.variables.remove("ANTHROPIC_API_KEY");
+        self.set("CLAUDE_CODE_OAUTH_TOKEN", KEY);
+    }
+
+    /// The live processes in this test's pid namespace whose command line matches.
+    pub fn processes(&self, pattern: &str) -> Vec<String> {
+        finish(self.command("pgrep").args(["-a", "-r", "R,S,D,T", "-f", pattern]), "")
+            .out
+            .lines()
+            .map(String::from)
+            .collect()
+    }
+
+    pub fn kill_daemon(&self) {
+        kill(&self.status()["daemon"]["pid"], Signal::SIGKILL);
+        super::wait_until("the daemon to be down", || self.status()["daemon"]["running"] == false);
+    }
+
     pub fn set(&mut self, name: &str, value: impl ToString) {
         self.variables.insert(name.into(), value.to_string());
     }

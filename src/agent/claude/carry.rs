@@ -186,10 +186,7 @@ impl Carried {
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        folder.read_dir().into_iter().flatten().flatten().map(|e| e.path()).collect();
-    paths.sort();
-    paths
+    files::names_in(folder).iter().map(|name| folder.join(name)).collect()
 }
 
 fn read_json(path: &Path) -> Result<Value, Problem> {

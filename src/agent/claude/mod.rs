@@ -2,6 +2,8 @@
 
 pub mod carry;
 pub mod login;
+mod outage;
+pub mod price;
 pub mod wire;
 
 use std::path::{Path, PathBuf};
@@ -20,7 +22,8 @@ pub const INSTALL: &str = "npm install -g @anthropic-ai/claude-code";
 
 /// Others reach outside the worktree (`EnterWorktree`) or start turns by themselves (`CronCreate`).
 const TOOLS: &str = "Bash,Read,Edit,Write,NotebookEdit,Skill,Task";
-const AUTOCOMPACT_TOKENS: u32 = 260_000;
+/// Puts the CLI's own compaction far enough behind the hand-over for a large tool result to fit.
+const COMPACTION_HEADROOM: u64 = 60_000;
 
 pub struct Launch<'a> {
     pub program: PathBuf,
@@ -45,7 +48,8 @@ impl Launch<'_> {
             Profile::Bypass => "bypassPermissions",
         };
         let flags = "-p --input-format stream-json --output-format stream-json --verbose \
-                     --include-partial-messages --permission-prompt-tool stdio --strict-mcp-config";
+                     --include-partial-messages --forward-subagent-text \
+                     --permission-prompt-tool stdio --strict-mcp-config";
         let mut arguments: Vec<String> = flags.split(' ').map(String::from).collect();
         let mut option = |name: &str, value: String| arguments.extend([name.into(), value]);
         option("--permission-mode", permission_mode.into());
@@ -53,7 +57,12 @@ impl Launch<'_> {
         option("--settings", settings.to_string());
         option("--tools", TOOLS.into());
         option("--add-dir", self.worktree.display().to_string());
-        option("--autocompact", AUTOCOMPACT_TOKENS.to_string());
+        option(
+            "--autocompact",
+            (self.config.context.window + COMPACTION_HEADROOM)
+                .clamp(100_000, 1_000_000)
+                .to_string(),
+        );
         option("--json-schema", report_schema()?.to_string());
         for plugin in &self.carried.plugins {
             option("--plugin-dir", plugin.display().to_string());

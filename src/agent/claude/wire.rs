@@ -3,23 +3,27 @@
 //! Unknown types and fields are passed over. Neither a result's `subtype` nor the exit code tells
 //! success, so neither is read.
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::agent::{Ended, Event};
-use crate::engine::{SessionId, TurnEnd};
+use super::outage;
+use crate::agent::{Ended, Event, Response, Tokens};
+use crate::engine::{Cause, Outage, Quota, SessionId, Spend, TurnEnd, Usage};
 use crate::text;
 
 /// The tool through which the agent gives its report.
 pub const REPORT_TOOL: &str = "StructuredOutput";
 
 const DENIAL: &str = "midwatch refused this call: the permission profile does not allow it, and nobody is \
-    here to ask. Find a way that stays inside the worktree, or report approval_needed.";
+    here to ask. Find another way, or report approval_needed.";
 
 #[derive(Debug, Clone, Copy)]
 pub enum Control<'a> {
     GetSettings,
     GetUsage,
+    GetContextUsage,
     SetModel(&'a str),
     Interrupt,
 }
@@ -38,6 +42,7 @@ pub fn control(id: &str, control: Control) -> Value {
     let request = match control {
         Control::GetSettings => json!({"subtype": "get_settings"}),
         Control::GetUsage => json!({"subtype": "get_usage"}),
+        Control::GetContextUsage => json!({"subtype": "get_context_usage", "detail": "summary"}),
         Control::SetModel(model) => json!({"subtype": "set_model", "model": model}),
         Control::Interrupt => json!({"subtype": "interrupt"}),
     };
@@ -49,36 +54,144 @@ pub fn deny(request: &str) -> Value {
     json!({"type": "control_response", "response": {"subtype": "success", "request_id": request, "response": response}})
 }
 
-/// The session's cost, from the answer to [`Control::GetUsage`].
-pub fn session_usd(answer: &Value) -> f64 {
-    answer["session"]["total_cost_usd"].as_f64().unwrap_or_default()
+/// What the session has cost, from the answer to [`Control::GetUsage`].
+pub fn session_spend(answer: &Value) -> Spend {
+    spend(&answer["session"]["total_cost_usd"], &answer["session"]["model_usage"])
 }
 
-pub fn read(line: &str) -> Vec<Event> {
-    let Ok(line) = serde_json::from_str::<Value>(line) else { return Vec::new() };
-    let blocks = || list(&line["message"]["content"]);
-    match (string(&line["type"]).as_str(), line["subtype"].as_str()) {
-        ("system", Some("init")) => vec![Event::Began {
-            session: SessionId(string(&line["session_id"])),
-            permission_mode: string(&line["permissionMode"]),
-            sandbox: line["sandbox_enabled"] == true,
-        }],
-        ("assistant", _) => blocks().filter_map(said).collect(),
-        ("user", _) => blocks().filter_map(tool_result).collect(),
-        ("control_request", _) => {
-            vec![Event::AsksPermission { request: string(&line["request_id"]) }]
-        }
-        ("control_response", _) => {
-            let reply = &line["response"];
-            let answer = match reply["subtype"].as_str() {
-                Some("success") => Ok(reply["response"].clone()),
-                _ => Err(string(&reply["error"])),
-            };
-            vec![Event::Reply { request: string(&reply["request_id"]), answer }]
-        }
-        ("result", _) => vec![result(&line)],
-        _ => Vec::new(),
+/// From the answer to [`Control::GetContextUsage`].
+pub fn compaction_threshold(answer: &Value) -> Option<u64> {
+    answer["autoCompactThreshold"].as_u64()
+}
+
+pub struct Reader {
+    local: TimeZone,
+    /// This turn's last rate-limit notice that refused a request. The result does not repeat it.
+    rejection: Value,
+}
+
+impl Reader {
+    pub fn new(local: TimeZone) -> Reader {
+        Reader { local, rejection: Value::Null }
     }
+
+    pub fn read(&mut self, line: &str) -> Vec<Event> {
+        let Ok(line) = serde_json::from_str::<Value>(line) else { return Vec::new() };
+        let (message, is_main) = (&line["message"], line["parent_tool_use_id"].is_null());
+        let blocks = || list(&message["content"]);
+        match (string(&line["type"]).as_str(), line["subtype"].as_str()) {
+            ("system", Some("init")) => vec![Event::Began {
+                session: SessionId(string(&line["session_id"])),
+                permission_mode: string(&line["permissionMode"]),
+                sandbox: line["sandbox_enabled"] == true,
+            }],
+            ("system", Some("api_retry")) => {
+                vec![Event::Retrying(std::time::Duration::from_millis(
+                    line["retry_delay_ms"].as_f64().unwrap_or(0.0) as u64,
+                ))]
+            }
+            ("system", Some("task_progress" | "compact_boundary")) | ("tool_progress", _) => {
+                vec![Event::Alive]
+            }
+            ("system", Some("status")) if line["status"] == "compacting" => vec![Event::Alive],
+            ("stream_event", _) => vec![streamed(&line["event"], is_main)],
+            ("assistant", _) if message["model"] == "<synthetic>" => {
+                blocks().map(|block| Event::Notice(string(&block["text"]))).collect()
+            }
+            ("assistant", _) => {
+                let counted = message.get("usage").map(|_| response(message, is_main));
+                blocks().filter_map(said).chain(counted).collect()
+            }
+            ("user", _) => blocks().filter_map(tool_result).collect(),
+            ("rate_limit_event", _) => Vec::from_iter(self.rate_limit(&line["rate_limit_info"])),
+            ("control_request", _) => {
+                vec![Event::AsksPermission { request: string(&line["request_id"]) }]
+            }
+            ("control_response", _) => {
+                let reply = &line["response"];
+                let answer = match reply["subtype"].as_str() {
+                    Some("success") => Ok(reply["response"].clone()),
+                    _ => Err(string(&reply["error"])),
+                };
+                vec![Event::Reply { request: string(&reply["request_id"]), answer }]
+            }
+            ("result", _) => vec![result(&line, &self.rejection.take(), &self.local)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// `rejected` alone does not mean stopped: with overage, the request was served.
+    fn rate_limit(&mut self, info: &Value) -> Option<Event> {
+        let time = |value: &Value| Timestamp::from_second(value["resetsAt"].as_i64()?).ok();
+        let overage = (info["isUsingOverage"] == true).then(|| Outage {
+            cause: Cause::Overage,
+            resets: time(info),
+            model: None,
+            message: String::new(),
+        });
+        if info["status"] == "rejected" && overage.is_none() {
+            self.rejection = info.clone();
+            return None;
+        }
+        let usage = |window: &Value| {
+            Some(Usage { used: window["utilization"].as_f64()?, resets: time(window)? })
+        };
+        let windows = &info["unifiedWindows"];
+        let quota =
+            Quota { five_hour: usage(&windows["five_hour"]), week: usage(&windows["seven_day"]) };
+        // On overage the quota is gone, and there is none left to keep for the user.
+        Some(Event::Quota {
+            quota: if overage.is_some() { Quota::default() } else { quota },
+            overage,
+        })
+    }
+}
+
+fn streamed(event: &Value, is_main: bool) -> Event {
+    match event["type"].as_str() {
+        Some("message_start") => response(&event["message"], is_main),
+        Some("message_delta") if is_main => Event::Response(Response {
+            name: None,
+            tokens: tokens(&event["usage"]),
+            is_main,
+            is_complete: true,
+        }),
+        _ => Event::Alive,
+    }
+}
+
+/// A sub-agent's responses are not streamed, and their output counts are from the stream's start.
+fn response(message: &Value, is_main: bool) -> Event {
+    let written =
+        Tokens { output: message["content"].to_string().len() as u64 / 4, ..Tokens::default() };
+    Event::Response(Response {
+        name: Some((string(&message["id"]), string(&message["model"]))),
+        tokens: tokens(&message["usage"]).at_least(if is_main {
+            Tokens::default()
+        } else {
+            written
+        }),
+        is_main,
+        is_complete: !is_main || !message["stop_reason"].is_null(),
+    })
+}
+
+fn tokens(usage: &Value) -> Tokens {
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    Tokens {
+        input: count(&usage["input_tokens"]),
+        output: count(&usage["output_tokens"]),
+        cache_write: count(&usage["cache_creation_input_tokens"]),
+        cache_write_hour: count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
+        cache_read: count(&usage["cache_read_input_tokens"]),
+    }
+}
+
+fn spend(usd: &Value, by_model: &Value) -> Spend {
+    let kinds = ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
+    let models = by_model.as_object().into_iter().flat_map(|models| models.values());
+    let tokens = models.flat_map(|model| kinds.map(|kind| model[kind].as_i64().unwrap_or(0))).sum();
+    Spend { usd: usd.as_f64().unwrap_or_default(), tokens }
 }
 
 fn string(value: &Value) -> String {
@@ -92,9 +205,11 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 fn said(block: &Value) -> Option<Event> {
     match block["type"].as_str()? {
         "text" => Some(Event::Said(string(&block["text"]))),
-        "tool_use" => {
-            Some(Event::ToolCall { tool: string(&block["name"]), input: gist(&block["input"]) })
-        }
+        "tool_use" => Some(Event::ToolCall {
+            tool: string(&block["name"]),
+            input: gist(&block["input"]),
+            is_report: block["name"] == REPORT_TOOL,
+        }),
         _ => None,
     }
 }
@@ -115,7 +230,7 @@ fn gist(input: &Value) -> String {
     text::head(&known.map_or_else(|| input.to_string(), String::from), 2000).into()
 }
 
-fn result(line: &Value) -> Event {
+fn result(line: &Value, rejection: &Value, local: &TimeZone) -> Event {
     let said = list(&line["errors"]).chain([&line["result"]]).filter_map(Value::as_str);
     let said = said.collect::<Vec<_>>().join("; ");
     let failed = line["is_error"] == true;
@@ -126,7 +241,16 @@ fn result(line: &Value) -> Event {
             let report = Box::deserialize(&line["structured_output"]);
             report.map_or(TurnEnd::NoReport, TurnEnd::Report)
         }
-        (None, Some("api_error")) if !is_about_this_turn(line) => TurnEnd::Unavailable(said),
+        // An unknown model is the config's fault, and another attempt would not cure it.
+        (None, Some("api_error")) if line["api_error_status"] == 404 => {
+            return Event::Refused(said);
+        }
+        (None, Some("api_error")) => {
+            match outage::classify(line, rejection, Timestamp::now(), local) {
+                Some(outage) => TurnEnd::Unavailable(outage),
+                None => TurnEnd::Failed(said),
+            }
+        }
         (None, Some(reason @ ("aborted_tools" | "aborted_streaming"))) => {
             TurnEnd::Crashed(format!("the turn was cut short ({reason})"))
         }
@@ -140,12 +264,7 @@ fn result(line: &Value) -> Event {
     Event::Ended(Ended {
         prompts: list(&line["user_message_uuids"]).map(string).collect(),
         end,
-        session_usd: line["total_cost_usd"].as_f64().unwrap_or_default(),
+        session_spend: spend(&line["total_cost_usd"], &line["modelUsage"]),
         denied: list(&line["permission_denials"]).map(denial).collect(),
     })
-}
-
-/// An API error that this conversation caused, so that waiting would not cure it.
-fn is_about_this_turn(line: &Value) -> bool {
-    line["stop_reason"] == "refusal" || line["api_error"] == "max_output_tokens"
 }

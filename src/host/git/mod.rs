@@ -3,6 +3,8 @@
 //! The agent can edit its worktree, so git never looks there for a repository, and never runs a
 //! hook, a file monitor or a signing prompt.
 
+mod rescue;
+mod status;
 mod survey;
 mod worktree;
 
@@ -16,6 +18,7 @@ use super::environment::{self, Variables, find_program};
 use super::process;
 use crate::engine::Snapshot;
 use crate::problem::Problem;
+pub use status::MAX_FILE_BYTES;
 pub use worktree::{Committed, Worktree};
 
 const SETTINGS: [&str; 7] = [
@@ -149,6 +152,13 @@ impl Git {
     pub async fn has_uncommitted_edits(&self) -> Result<bool> {
         let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"];
         Ok(self.ask(&status).await?.is_some_and(|changes| !changes.is_empty()))
+    }
+
+    pub async fn commits_ahead_of(&self, base: &str) -> Result<usize> {
+        let count = self
+            .ask(&["rev-list", "--count", "--end-of-options", &format!("{base}..HEAD"), "--"])
+            .await?;
+        Ok(count.and_then(|count| count.parse().ok()).unwrap_or(0))
     }
 
     /// Commits as the user, or as midwatch where git has not been told who that is.

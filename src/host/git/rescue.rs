@@ -1,0 +1,80 @@
+//! Keeps what would otherwise be lost: in the rescue ref, or where git cannot hold it, in a folder.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Worktree;
+use super::status::Status;
+use super::worktree::STAGE;
+
+impl Worktree {
+    pub fn rescue_reference(&self) -> String {
+        format!("refs/midwatch/rescue/{}", self.branch.trim_start_matches("midwatch/"))
+    }
+
+    pub async fn has_changes(&self) -> Result<bool> {
+        Ok(self.status().await?.has_changes())
+    }
+
+    /// Saves the worktree as it stands, and leaves it so. Returns its tree and its changed files.
+    pub async fn rescue(&self) -> Result<(String, Vec<PathBuf>)> {
+        let status = self.status().await?;
+        Ok((self.save(&status).await?, [status.tracked, status.untracked].concat()))
+    }
+
+    /// Each rescue has the one before it as a parent, so the ref never loses anything.
+    pub(super) async fn save(&self, status: &Status) -> Result<String> {
+        let (own, index) = (self.git_dir.join("index"), self.git_dir.join("rescue-index"));
+        std::fs::copy(&own, &index).context("cannot copy the worktree's index")?;
+        // Git compares an index's age with a file's to notice an edit within the same second.
+        std::fs::File::open(&index)?.set_modified(own.metadata()?.modified()?)?;
+        let apart = self.git.clone().with_variable("GIT_INDEX_FILE", index.display());
+        let tree = Worktree::write_tree(&apart, apart.start(STAGE)?, status).await?;
+        let reference = self.rescue_reference();
+        let mut parents = vec![status.head.clone()];
+        parents.extend(self.git.commit_id(&reference).await?);
+        let message = format!("Work saved from {}\n", self.branch);
+        let commit = self.commit_tree(&tree, &parents, &message).await?;
+        self.git.text(&["update-ref", &reference, &commit]).await?;
+        ensure!(
+            self.git.snapshot(reference).await?.tree == tree,
+            "the rescue ref does not hold the worktree's files"
+        );
+        Ok(tree)
+    }
+
+    /// Moves paths out of the worktree, so that no check can lean on what the commit lacks.
+    pub(super) fn set_aside<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<Vec<String>> {
+        let folder =
+            self.aside.join(jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f").to_string());
+        let relocate = |path: &Path| {
+            let target: PathBuf = folder.join(path).components().collect();
+            target.parent().map(std::fs::create_dir_all).transpose()?;
+            std::fs::rename(self.git.folder.join(path).components().as_path(), target)
+        };
+        let moved = |path: &PathBuf| {
+            relocate(path).with_context(|| format!("cannot move {} aside", path.display()))?;
+            Ok(path.display().to_string())
+        };
+        paths.map(moved).collect()
+    }
+
+    /// Leaves nothing in the worktree that is not safe elsewhere or generated.
+    pub async fn empty(&self) -> Result<()> {
+        let status = self.status().await?;
+        // A person may have committed here after the branch was released.
+        let unreachable = self
+            .git
+            .text(&["for-each-ref", "--count=1", "--contains", &status.head])
+            .await?
+            .is_empty();
+        if status.has_changes() || unreachable {
+            self.save(&status).await?;
+        }
+        self.set_aside(status.uncommittable()).map(drop)
+    }
+}

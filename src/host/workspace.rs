@@ -1,0 +1,195 @@
+//! An item's worktree, with the facts about it that are kept where the agent cannot write.
+//!
+//! Only the holder of the item's lock uses this. It keeps the worktree honest: when checks run, it
+//! holds the commit, what `setup` and earlier checks generated, and nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::files;
+use super::git::{Git, Worktree};
+use super::home::{Home, ItemKey};
+use super::project::Location;
+
+/// Caches that no project wants committed, whether or not it ignores them.
+pub const CACHES: [&str; 8] = [
+    "node_modules",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".coverage",
+    ".venv",
+    ".cc-writes",
+];
+
+pub struct Workspace {
+    pub worktree: Worktree,
+    facts: Facts,
+    places: Places,
+}
+
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub worktree: PathBuf,
+    state: PathBuf,
+    aside: PathBuf,
+    repository_lock: PathBuf,
+    common_dir: PathBuf,
+}
+
+/// Their absence means that the worktree was never finished.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Facts {
+    git_dir: PathBuf,
+    branch: String,
+    /// Present once `copy` and `setup` have succeeded.
+    known: Option<Known>,
+}
+
+/// What is in the worktree and is not the agent's work.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Known {
+    /// Never committed, whatever `.gitignore` says.
+    pub copied: Vec<PathBuf>,
+    /// Files such as a lock file that `setup` made. One is committed only if it changes.
+    pub from_setup: BTreeMap<PathBuf, SystemTime>,
+    /// Ignored paths that `setup`, a check or a command step made.
+    pub generated: BTreeSet<PathBuf>,
+}
+
+impl Places {
+    pub fn new(home: &Home, key: &ItemKey, location: &Location) -> Places {
+        Places {
+            worktree: home.worktree(key),
+            state: home.item(key),
+            aside: home.aside(key),
+            repository_lock: home.repository_lock(&location.git_dir),
+            common_dir: location.git_dir.clone(),
+        }
+    }
+
+    fn facts(&self) -> PathBuf {
+        self.state.join("worktree.json")
+    }
+
+    fn excludes(&self) -> PathBuf {
+        self.state.join("excludes")
+    }
+}
+
+impl Workspace {
+    async fn load(places: Places, git: &Git, facts: Facts) -> Workspace {
+        let mut worktree =
+            Worktree::new(git, &places.worktree, &facts.git_dir, &facts.branch, &places.excludes());
+        (worktree.known, worktree.aside) =
+            (facts.known.clone().unwrap_or_default(), places.aside.clone());
+        let workspace = Workspace { worktree, facts, places };
+        workspace.clear_stale_locks().await;
+        workspace
+    }
+
+    pub async fn clear_stale_locks(&self) {
+        self.worktree.clear_stale_locks(&self.places.common_dir).await;
+    }
+
+    pub async fn existing(places: &Places, git: &Git) -> Result<Option<Workspace>> {
+        if !places.facts().exists() || !places.worktree.exists() {
+            return Ok(None);
+        }
+        Ok(Some(Workspace::load(places.clone(), git, files::read_json(&places.facts())?).await))
+    }
+
+    pub async fn create(places: Places, git: &Git, branch: &str, start: &str) -> Result<Workspace> {
+        std::fs::remove_file(places.facts()).ok();
+        // A kill may have left half a checkout, and a lock on its branch. No agent has been in it.
+        std::fs::remove_dir_all(&places.worktree).ok();
+        files::remove_if_stale(&places.common_dir.join(format!("refs/heads/{branch}.lock"))).await;
+        let git_dir = {
+            // Two `git worktree add` at once read each other's half-written files.
+            let lock = files::append(&places.repository_lock)?;
+            let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
+            Worktree::forget_half_made(&places.common_dir);
+            git.add_worktree(&places.worktree, branch, start).await?
+        };
+        let workspace =
+            Workspace::load(places, git, Facts { git_dir, branch: branch.into(), known: None })
+                .await;
+        workspace.worktree.fill().await?;
+        files::replace(&workspace.places.facts(), serde_json::to_vec(&workspace.facts)?)?;
+        Ok(workspace)
+    }
+
+    pub fn is_prepared(&self) -> bool {
+        self.facts.known.is_some()
+    }
+
+    /// Notes what `copy` and `setup` have left. `folders` are further ones to ignore.
+    pub async fn prepared(
+        &mut self,
+        git: &Git,
+        copied: Vec<PathBuf>,
+        folders: Vec<PathBuf>,
+    ) -> Result<()> {
+        let mut patterns =
+            git.global_excludes().await? + "\n*.egg-info/\n" + &CACHES.join("\n") + "\n";
+        patterns.extend(copied.iter().chain(&folders).map(|path| ignore_pattern(path)));
+        files::replace(&self.places.excludes(), &patterns)?;
+        let mut known =
+            Known { copied, generated: folders.into_iter().collect(), ..Known::default() };
+        for path in self.worktree.untracked().await? {
+            match self.places.worktree.join(&path).symlink_metadata()? {
+                file if file.is_file() && path.to_str().is_some() => {
+                    _ = known.from_setup.insert(path, file.modified()?)
+                }
+                _ => patterns += &ignore_pattern(&path),
+            }
+        }
+        files::replace(&self.places.excludes(), &patterns)?;
+        self.worktree.known = known;
+        self.tidy().await
+    }
+
+    /// Undoes what `setup` or a check did to a tree that was fully committed before it ran, except
+    /// for ignored files, which keep the next build warm.
+    pub async fn tidy(&mut self) -> Result<()> {
+        self.worktree.tidy().await?;
+        self.remember()
+    }
+
+    /// A command step's ignored files are generated too. Its other changes are about to be committed.
+    pub async fn keep_generated(&mut self) -> Result<()> {
+        self.worktree.keep_ignored().await?;
+        self.remember()
+    }
+
+    fn remember(&mut self) -> Result<()> {
+        if self.facts.known.as_ref() != Some(&self.worktree.known) {
+            self.facts.known = Some(self.worktree.known.clone());
+            files::replace(&self.places.facts(), serde_json::to_vec(&self.facts)?)?;
+        }
+        Ok(())
+    }
+
+    /// Frees the worktree, once all that is not generated is in a verified rescue ref or set aside.
+    pub async fn remove(self) -> Result<()> {
+        if self.is_prepared() {
+            self.worktree.empty().await?;
+        }
+        std::fs::remove_file(self.places.facts())?;
+        let remove = |path: &Path| {
+            std::fs::remove_dir_all(path)
+                .with_context(|| format!("cannot remove {}", path.display()))
+        };
+        remove(&self.places.worktree).and(remove(&self.facts.git_dir))
+    }
+}
+
+/// A gitignore line that matches exactly this path.
+fn ignore_pattern(path: &Path) -> String {
+    format!("/{}\n", crate::text::escaped(&path.to_string_lossy(), "*?[]\\ ").replace('\n', "?"))
+}

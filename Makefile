@@ -19,5 +19,5 @@ lint:
 	shellcheck .ci/run scripts/* defaults/demo/*.sh
 
 bench:
-	@scripts/install-tools test
+	@scripts/install-tools bench
 	cargo bench --locked --bench bench -- $(ONLY)

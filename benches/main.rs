@@ -1,14 +1,20 @@
 //! `make bench`, or `make bench ONLY=name`. Each figure stands beside its peer from the same run.
 
 mod commands;
+mod recovery;
 #[path = "../tests/support/mod.rs"]
 pub mod support;
 mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 2] =
-    [("turnaround", turnaround::run), ("commands", commands::run)];
+const BENCHMARKS: [(&str, fn()); 5] = [
+    ("turnaround", turnaround::run),
+    ("commands", commands::run),
+    ("restart", recovery::restart),
+    ("reset", recovery::reset),
+    ("adoption", recovery::adoption),
+];
 
 fn main() {
     let only: Vec<String> =

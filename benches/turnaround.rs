@@ -10,7 +10,7 @@ use crate::support::api::{self, Api, Request};
 use crate::support::world::{World, write};
 use crate::{median, millis, verdict};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const STEPS: usize = 15;
 
 #[derive(Default)]

@@ -1,2 +1,3 @@
 checks: [sh test.sh]
+budget: {cooldown_padding: 1s}
 agents: {scripted: {script: script.yaml}}

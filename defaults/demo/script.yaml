@@ -39,14 +39,24 @@
     summary: It has no test
     findings: [{severity: blocking, text: farewell.sh has no test}]
 
-# The third builds on the first one's branch.
-- when: ["wrk_003, step build/execute"]
-  say: Reusing greet.sh, default and all.
-  write:
-    shout.sh: "#!/bin/sh\nsh greet.sh \"$1\" | tr a-z A-Z\n"
-    shout.cases: "shout.sh||HELLO, WORLD!\n"
-  run: sh shout.sh
+# The third builds on the first one's branch, and has a bad night. Read these from the bottom up:
+# its agent crashes, then hits a usage limit, then fills its context.
+- when: ["wrk_003, step build/execute", Carrying on from an earlier session]
+  say: A fresh session. The note says that only the test is left.
+  write: {shout.cases: "shout.sh||HELLO, WORLD!\n"}
   wait: 1s
   report: {summary: Add a script that shouts the greeting}
+- when: ["wrk_003, step build/execute", was put off]
+  context: 165000
+  run: sh shout.sh
+  wait: 1s
+  report: {status: continue, summary: shout.sh works, next: Add its test}
+- when: ["wrk_003, step build/execute", was interrupted]
+  limit: 2s
+- when: ["wrk_003, step build/execute"]
+  say: Reusing greet.sh, default and all.
+  write: {shout.sh: "#!/bin/sh\nsh greet.sh \"$1\" | tr a-z A-Z\n"}
+  wait: 1s
+  crash: true
 
 - wait: 600ms

@@ -5,7 +5,7 @@ use tokio::sync::watch;
 
 use super::link::{self, Link, Start, Wanted};
 use super::{Daemon, prompt};
-use crate::engine::{Item, ItemId, Order, View, Worker, task};
+use crate::engine::{Item, ItemId, Order, Purpose, View, Worker, task};
 use crate::host::home::ItemKey;
 use crate::host::tmux::{self, Tmux, Window};
 use crate::runner::protocol::{Instruction, Job, Site, Turn, VERSION};
@@ -90,7 +90,7 @@ fn job(item: &Item, order: &Order, site: &Site) -> Result<Job> {
         Order::Turn => Job::Turn(turn(item, prompt::turn(item, branch()?, site)?, site)?),
         Order::Command(command) => Job::Command(command),
         Order::Commit { message } => Job::Commit { message, head: branch()?.head.clone() },
-        Order::Check(commands) => Job::Check(commands),
+        Order::Check(commands) => Job::Check { commands, commit: branch()?.head.commit.clone() },
         Order::Restore(snapshot) => Job::Restore { commit: snapshot.commit },
         Order::Survey => {
             Job::Survey { base: branch()?.base.commit.clone(), head: branch()?.head.commit.clone() }
@@ -115,6 +115,7 @@ fn turn(item: &Item, prompt: String, site: &Site) -> Result<Turn> {
         model: item.model().context("the step has no model")?.into(),
         effort: item.spec.effort,
         checks: item.checks(&site.policy()),
+        commits: item.step().purpose().is_some_and(Purpose::changes_files),
         time_limit,
         time_left: (time_limit - item.worked).try_into().unwrap_or_default(),
         silence: site.config.timeouts.silence.std(),

@@ -1,18 +1,22 @@
 //! Carries out one job.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::Runner;
 use super::protocol::{Job, Site};
 use super::transcript::{Kind, Transcript};
-use crate::engine::{Outcome, Progress, Record, ReportStatus, TurnEnd};
-use crate::host::git::{Committed, Git, MAX_FILE_BYTES};
+use crate::engine::{Outcome, Progress, Record, ReportStatus, Snapshot, TurnEnd};
+use crate::host::git::{Committed, Git, MAX_FILE_BYTES, Staged};
 use crate::host::sandbox::Network;
 use crate::host::{disk, files};
 use crate::text;
 
+/// After a longer gap between two jobs, as when the daemon was down, a person may have been in
+/// the worktree, so it is looked at again.
+const UNDISTURBED: Duration = Duration::from_secs(1);
 const GIT_RETRIES: usize = 2;
 const RECENT_ACTIONS: usize = 15;
 const MAX_LISTED: usize = 100;
@@ -21,6 +25,7 @@ impl Runner {
     /// `None` means that the job was given up because the runner must stop.
     pub(super) async fn perform(&mut self, site: &Site, job: &Job) -> Option<Outcome> {
         let mut result = self.try_once(site, job).await;
+        self.idle_since = Instant::now();
         // Another git, such as an editor's, may have held a lock for a moment.
         let uses_git = matches!(job, Job::Commit { .. } | Job::Restore { .. } | Job::TakeStock);
         for _ in 0..GIT_RETRIES {
@@ -49,6 +54,8 @@ impl Runner {
     }
 
     async fn try_once(&mut self, site: &Site, job: &Job) -> Result<Option<Outcome>> {
+        let undisturbed = self.idle_since.elapsed() < UNDISTURBED;
+        let staged = self.staged.take().filter(|_| undisturbed);
         Ok(Some(match job {
             Job::Locate { branch, bases } => {
                 let git = site.git()?;
@@ -62,24 +69,14 @@ impl Runner {
                 self.workspace()?.keep_generated().await?;
                 return Ok(result.map(Outcome::Ran));
             }
-            Job::Commit { message, head } => match self.worktree()?.commit(message, head).await? {
-                Committed::Head(head, left_out) => {
-                    self.left_out(&left_out)?;
-                    Outcome::Committed(head)
+            Job::Commit { message, head } => self.commit(staged, message, head).await?,
+            Job::Check { commands, commit } => {
+                if !undisturbed {
+                    self.restore(commit).await?;
                 }
-                Committed::NestedRepository(path) => Outcome::Uncommittable(format!(
-                    "{0} holds a git repository of its own, so its files cannot be committed. Remove {0}.git",
-                    path.display()
-                )),
-            },
-            Job::Check(commands) => return self.check(site, commands).await,
-            Job::Restore { commit } => {
-                let changed = self.worktree()?.restore(commit).await?;
-                if changed {
-                    self.rescued()?;
-                }
-                Outcome::Restored { changed }
+                return self.check(site, commands).await;
             }
+            Job::Restore { commit } => Outcome::Restored { changed: self.restore(commit).await? },
             Job::Survey { base, head } => {
                 Outcome::Surveyed(self.worktree()?.survey(base, head).await?)
             }
@@ -89,6 +86,37 @@ impl Runner {
                 Outcome::Written
             }
         }))
+    }
+
+    async fn commit(
+        &mut self,
+        staged: Option<Staged>,
+        message: &str,
+        head: &Snapshot,
+    ) -> Result<Outcome> {
+        let worktree = self.worktree()?;
+        let staged = match staged {
+            Some(staged) => staged,
+            None => worktree.clone().stage().await?,
+        };
+        Ok(match worktree.commit(staged, message, head).await? {
+            Committed::Head(head, left_out) => {
+                self.left_out(&left_out)?;
+                Outcome::Committed(head)
+            }
+            Committed::NestedRepository(path) => Outcome::Uncommittable(format!(
+                "{0} holds a git repository of its own, so its files cannot be committed. Remove {0}.git",
+                path.display()
+            )),
+        })
+    }
+
+    async fn restore(&mut self, commit: &str) -> Result<bool> {
+        let changed = self.worktree()?.restore(commit).await?;
+        if changed {
+            self.rescued()?;
+        }
+        Ok(changed)
     }
 
     async fn check(&mut self, site: &Site, commands: &[String]) -> Result<Option<Outcome>> {

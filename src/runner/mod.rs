@@ -53,6 +53,10 @@ struct Runner {
     told: Receiver<Told>,
     bell: Sender<()>,
     agent: Option<agent::Agent>,
+    /// What the last turn left ready for its commit.
+    staged: Option<crate::host::git::Staged>,
+    /// When the last job ended.
+    idle_since: std::time::Instant,
     workspace: Option<crate::host::workspace::Workspace>,
 }
 
@@ -74,8 +78,19 @@ pub async fn run(home: Home, key: ItemKey, launch: LaunchId) -> Result<()> {
 
     let socket = home.runner_socket(&launch);
     tokio::spawn(listen(UnixListener::bind(&socket)?, tell, rung));
-    let mut runner =
-        Runner { home, key, launch, spool, out, told, bell, agent: None, workspace: None };
+    let mut runner = Runner {
+        home,
+        key,
+        launch,
+        spool,
+        out,
+        told,
+        bell,
+        agent: None,
+        staged: None,
+        idle_since: std::time::Instant::now(),
+        workspace: None,
+    };
     let served = runner.serve().await;
     let ended = runner.end_agent().await;
     std::fs::remove_file(socket).ok();

@@ -55,7 +55,7 @@ pub enum Job {
     Turn(Turn),
     Command(String),
     Commit { message: String, head: Snapshot },
-    Check(Vec<String>),
+    Check { commands: Vec<String>, commit: String },
     Restore { commit: String },
     Survey { base: String, head: String },
     TakeStock,
@@ -70,6 +70,8 @@ pub struct Turn {
     pub model: String,
     pub effort: Option<Effort>,
     pub checks: Vec<String>,
+    /// A commit follows a `done`.
+    pub commits: bool,
     pub time_limit: SignedDuration,
     pub time_left: Duration,
     pub silence: Duration,

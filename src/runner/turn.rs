@@ -58,6 +58,9 @@ impl Runner {
             Err(Cut::End(end)) => (Ok(Some(end)), false),
             Err(Cut::Error(error)) => (Err(error), false),
         };
+        if let Some(staging) = watch.staging.take() {
+            self.staged = staging.await?.ok().filter(|_| watch.calls_since_staging == 0);
+        }
         if let Ok(Some(TurnEnd::Crashed(reason) | TurnEnd::Failed(reason))) = &end {
             self.out.show(Kind::Error, reason);
         }
@@ -116,6 +119,9 @@ impl Runner {
                         Kind::Tool,
                         &format!("{} {input}", if is_report { "Report:" } else { &tool }),
                     );
+                    if watch.may_stage() {
+                        watch.staging = Some(tokio::spawn(self.worktree()?.clone().stage()));
+                    }
                     if enforce && !is_report {
                         self.ask_to_wrap_up(watch)?;
                     }

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::protocol::Turn;
 use crate::agent::claude::price;
 use crate::agent::{Event, Response, Tokens};
 use crate::engine::{Outage, Quota, Spend, TurnEnd};
+use crate::host::git::Staged;
 
 /// A running tool beats only every 30 seconds, and a new process needs time to start.
 const LEAST_PATIENCE: Duration = Duration::from_secs(60);
@@ -34,6 +36,11 @@ pub struct Watch<'a> {
     /// The last tool call was the report, which is about to end the turn.
     pub reporting: bool,
     responding: bool,
+    tools_running: u32,
+    /// Staging that began with the report, while the CLI was still ending the turn.
+    pub staging: Option<JoinHandle<anyhow::Result<Staged>>>,
+    /// Tools that have been called since then.
+    pub calls_since_staging: u32,
     pub fill: u64,
     /// Responses since the agent was asked to wrap up.
     pub wrapping_up: Option<u32>,
@@ -55,6 +62,9 @@ impl<'a> Watch<'a> {
             overage: None,
             reporting: false,
             responding: false,
+            tools_running: 0,
+            staging: None,
+            calls_since_staging: 0,
             fill: 0,
             wrapping_up: None,
         }
@@ -89,9 +99,12 @@ impl<'a> Watch<'a> {
             Event::ToolResult { is_error, .. } => {
                 (self.patient, self.responding) = (false, false);
                 self.reporting &= !is_error;
+                self.tools_running = self.tools_running.saturating_sub(1);
             }
             Event::ToolCall { is_report, .. } => {
-                (self.patient, self.reporting) = (true, *is_report)
+                (self.patient, self.reporting) = (true, *is_report);
+                self.tools_running += 1;
+                self.calls_since_staging += u32::from(self.staging.is_some());
             }
             Event::Response(response) if response.is_main => {
                 self.responding = !response.is_complete
@@ -118,6 +131,11 @@ impl<'a> Watch<'a> {
             self.wrapping_up.iter_mut().for_each(|responses| *responses += 1);
         }
         Spend { usd, tokens: (after.total() - before.total()) as i64 }
+    }
+
+    /// Whether the files are as the turn will leave them, unless it calls another tool after all.
+    pub fn may_stage(&self) -> bool {
+        self.turn.commits && self.reporting && self.tools_running == 1 && self.staging.is_none()
     }
 
     pub fn estimated_usd(&self) -> f64 {

@@ -75,6 +75,7 @@ impl Follower<'_> {
                     // The run is not over, so a daemon that has gone is started again.
                     None => watch = Some(Watch::connect_or_start(self.home).await?),
                 }
+                tokio::time::sleep(history::REDRAW).await;
                 anyhow::Ok(())
             };
             tokio::select! {

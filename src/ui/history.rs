@@ -15,6 +15,8 @@ use crate::store::{EventView, Page, Store};
 
 /// With no daemon there is nobody to ring, so a follower looks for one this often.
 const DAEMON_RECHECK: Duration = Duration::from_secs(2);
+/// A display for people takes news in batches, and so keeps off the processor between two steps.
+pub const REDRAW: Duration = Duration::from_millis(100);
 const OVERVIEW_BACKLOG: i64 = 100;
 
 pub async fn history(place: &Place, arguments: History) -> Result<()> {
@@ -60,6 +62,7 @@ pub async fn overview(place: &Place, project: ProjectId) -> Result<()> {
     {
         read_on(&store, &mut page, |view| describe::progress(view).map_or(Ok(()), super::print))?;
         news(place, &mut watch).await;
+        tokio::time::sleep(REDRAW).await;
     }
     Ok(())
 }

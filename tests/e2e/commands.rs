@@ -198,7 +198,15 @@ fn init_writes_once_and_the_demo_cleans_up() {
         world.set("TMPDIR", world.root.join("tmp").display());
         assert_has(
             &world.midwatch(&["demo"]).ok(),
-            &["SCRIPTED", "attempt 1 failed", "sent back", "3 of 3 done"],
+            &[
+                "SCRIPTED",
+                "attempt 1 failed",
+                "sent back",
+                "restarting",
+                "usage limit",
+                "the context is full",
+                "3 of 3 done",
+            ],
         );
         assert_eq!(world.sh("ls ../tmp"), "");
         wait_until("every process to end", || {

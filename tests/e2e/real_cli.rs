@@ -258,3 +258,22 @@ fn a_huge_hostile_task_arrives_unchanged_in_a_very_long_home() {
         assert!(!world.midwatch(&["status", "1"]).ok().contains('\x1b'));
     });
 }
+
+#[test]
+fn a_tool_that_is_called_beside_the_report_is_in_the_commit() {
+    sealed(|| {
+        let mut world = World::new(&[("midwatch.yaml", "pipeline: task\nmax_attempts: 1\n")]);
+        world.serve(|request| {
+            let mut calls = [
+                ("Bash", json!({"command": "sleep 0.3; echo x > late"})),
+                ("StructuredOutput", json!({"status": "done", "summary": "Late"})),
+            ];
+            calls.rotate_left(usize::from(request.item == "wrk_002"));
+            if request.round == 0 { api::tools(&calls) } else { done() }
+        });
+        for number in 1..=2 {
+            world.midwatch(&["run", "Task", "--bounded"]).ok();
+            assert_eq!(world.changed_files(number), ["late"]);
+        }
+    });
+}

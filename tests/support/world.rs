@@ -126,10 +126,13 @@ impl World {
         api
     }
 
-    /// Swaps the dummy key for a dummy subscription.
+    /// Swaps the dummy key for a dummy subscription, stored as `claude auth login` stores one.
     pub fn subscribe(&mut self) {
         self.variables.remove("ANTHROPIC_API_KEY");
-        self.set("CLAUDE_CODE_OAUTH_TOKEN", KEY);
+        let login = serde_json::json!({"claudeAiOauth": {
+            "accessToken": KEY, "expiresAt": 4_102_444_800_000_u64, "scopes": ["user:inference"], "subscriptionType": "max",
+        }});
+        write(&self.root.join("user/.claude/.credentials.json"), &login.to_string());
     }
 
     /// The live processes in this test's pid namespace whose command line matches.

@@ -19,7 +19,7 @@ use super::process;
 use crate::engine::Snapshot;
 use crate::problem::Problem;
 pub use status::MAX_FILE_BYTES;
-pub use worktree::{Committed, Worktree};
+pub use worktree::{Committed, Staged, Worktree};
 
 const SETTINGS: [&str; 7] = [
     "core.hooksPath=/dev/null",
@@ -78,7 +78,10 @@ impl Git {
         let mut command = Command::new(&self.program);
         command.args(&self.options).args(arguments).current_dir(&self.folder);
         command.env_clear().envs(&self.variables).process_group(0);
-        command.env("GIT_TERMINAL_PROMPT", "0").env("GIT_LITERAL_PATHSPECS", "1");
+        command
+            .env("LC_ALL", "C")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_LITERAL_PATHSPECS", "1");
         command
     }
 

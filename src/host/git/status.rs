@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Call, Git, Worktree};
+use super::{Call, Worktree};
 use crate::host::workspace::CACHES;
 
 /// A larger new file would make the branch hard to push.
@@ -26,6 +26,13 @@ pub(super) struct Status {
     pub repositories: Vec<PathBuf>,
 }
 
+/// Writing back what a status has learned makes later ones faster, and this one slower.
+#[derive(PartialEq)]
+pub(super) enum Index {
+    Refresh,
+    Leave,
+}
+
 impl Status {
     pub fn has_changes(&self) -> bool {
         !self.tracked.is_empty() || !self.untracked.is_empty()
@@ -37,7 +44,9 @@ impl Status {
 }
 
 impl Worktree {
-    pub(super) fn start_status(git: &Git) -> Result<Call> {
+    pub(super) fn start_status(&self, index: Index) -> Result<Call> {
+        let git =
+            self.git.clone().with_variable("GIT_OPTIONAL_LOCKS", u8::from(index == Index::Refresh));
         // Looking inside a submodule would run git on a config that the agent can write.
         let flags = "status --porcelain=v2 -z --branch --no-ahead-behind --no-renames \
                      --untracked-files=all --ignored=matching --ignore-submodules=dirty";
@@ -45,7 +54,7 @@ impl Worktree {
     }
 
     pub(super) async fn status(&self) -> Result<Status> {
-        self.read_status(Worktree::start_status(&self.git)?).await
+        self.read_status(self.start_status(Index::Refresh)?).await
     }
 
     pub(super) async fn read_status(&self, call: Call) -> Result<Status> {

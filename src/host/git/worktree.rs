@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::status::Status;
+use super::status::{Index, Status};
 use super::{Call, Git};
 use crate::engine::Snapshot;
 use crate::host::files;
@@ -26,6 +26,12 @@ pub struct Worktree {
     pub known: Known,
     /// Takes what cannot be committed.
     pub aside: PathBuf,
+}
+
+pub struct Staged {
+    status: Status,
+    /// Absent if nothing has changed.
+    tree: Option<String>,
 }
 
 pub enum Committed {
@@ -143,15 +149,27 @@ impl Worktree {
         Ok(())
     }
 
-    /// Commits whatever has changed. `known` saves a call when the head has not moved.
-    pub async fn commit(&self, message: &str, known: &Snapshot) -> Result<Committed> {
+    /// The first half of a commit. It changes only the index, so it may be done in vain.
+    pub async fn stage(self) -> Result<Staged> {
         // The second call takes the index's lock as it starts, so the first must not.
-        let status =
-            Worktree::start_status(&self.git.clone().with_variable("GIT_OPTIONAL_LOCKS", 0))?;
-        let (stage, update) = (self.git.start(STAGE)?, self.git.start(UPDATE_REF)?);
+        let status = self.start_status(Index::Leave)?;
+        let stage = self.git.start(STAGE)?;
         let status = self.read_status(status).await?;
-        if let Some(path) = status.repositories.first() {
+        if !status.has_changes() {
             stage.bytes(b"").await?;
+            return Ok(Staged { status, tree: None });
+        }
+        Ok(Staged { tree: Some(Worktree::write_tree(&self.git, stage, &status).await?), status })
+    }
+
+    /// `known` saves a call when the head has not moved.
+    pub async fn commit(
+        &self,
+        Staged { status, tree }: Staged,
+        message: &str,
+        known: &Snapshot,
+    ) -> Result<Committed> {
+        if let Some(path) = status.repositories.first() {
             return Ok(Committed::NestedRepository(path.clone()));
         }
         let mut head = if status.head == known.commit {
@@ -159,19 +177,20 @@ impl Worktree {
         } else {
             self.git.snapshot(status.head.clone()).await?
         };
-        if status.has_changes() {
-            let tree = Worktree::write_tree(&self.git, stage, &status).await?;
-            if tree != head.tree {
-                head = Snapshot {
-                    commit: self.commit_tree(&tree, &[head.commit], message).await?,
-                    tree,
-                };
-            }
-        } else {
-            stage.bytes(b"").await?;
-        }
-        if head.commit != status.head || !status.on_branch {
-            self.move_branch(update, &status, &head.commit).await?;
+        let tree = tree.filter(|tree| *tree != head.tree);
+        if tree.is_some() || !status.on_branch {
+            let commit = async {
+                if let Some(tree) = tree {
+                    head = Snapshot {
+                        commit: self.commit_tree(&tree, &[head.commit.clone()], message).await?,
+                        tree,
+                    };
+                }
+                anyhow::Ok(())
+            };
+            let (committed, update) =
+                tokio::join!(biased; commit, async { self.git.start(UPDATE_REF) });
+            self.move_branch(committed.and(update)?, &status, &head.commit).await?;
         }
         Ok(Committed::Head(head, self.set_aside(status.uncommittable())?))
     }
@@ -193,7 +212,7 @@ impl Worktree {
     }
 
     pub async fn tidy(&mut self) -> Result<()> {
-        let status = self.status().await?;
+        let status = self.read_status(self.start_status(Index::Leave)?).await?;
         self.learn_generated(&status);
         for path in status.oversized.iter().chain(&status.repositories) {
             self.delete(path)?;

@@ -190,6 +190,11 @@ impl Night {
                 let command = self.rng.choice(commands).unwrap();
                 self.command(command(PROJECT));
             }
+            (19, ..) => {
+                let mut policy = self.durable.projects[&PROJECT].policy.clone();
+                policy.checks.push(format!("added at move {}", self.moves));
+                self.input(Input::Configured { project: PROJECT, policy });
+            }
             _ => {}
         }
     }

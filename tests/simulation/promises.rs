@@ -61,6 +61,7 @@ impl Night {
             self.check_event(*id, event, state);
         }
         self.check_prompts(state);
+        self.check_shipping(state);
         self.check_nothing_waits(state);
     }
 
@@ -83,29 +84,48 @@ impl Night {
                 assert!(!reason.contains("killed"), "a crash spent an attempt")
             }
             Event::Status { status, .. } if status == "done" => {
-                let (item, worktree) = (&state.items[&id], &self.worktrees[&id]);
-                assert_eq!(
-                    item.branch.as_ref().unwrap().head.commit,
-                    worktree.head.to_string(),
-                    "promise 3"
-                );
-                for check in ["test".to_owned()].iter().chain(&item.spec.checks) {
-                    assert!(
-                        worktree.passed.contains(&(worktree.head, check.clone())),
-                        "promise 3: {id} never passed {check}"
-                    );
-                }
+                self.check_passed(&state.items[&id], &["test".into()])
             }
             _ => {}
         }
     }
 
-    /// During a cooldown, no prompt goes out but one probe, when that is due.
-    fn check_prompts(&self, state: &State) {
+    fn has_new_order(&self, item: &Item) -> bool {
         let order = |item: &Item| {
             item.worker.as_ref().map(|worker| (worker.launch.clone(), worker.last_order))
         };
-        let is_new = |item: &Item| self.durable.items.get(&item.id).and_then(order) != order(item);
+        self.durable.items.get(&item.id).and_then(order) != order(item)
+    }
+
+    /// An item ships only with the checks that are configured at that moment.
+    fn check_shipping(&self, state: &State) {
+        let ships = |item: &&Item| {
+            item.worker
+                .as_ref()
+                .is_some_and(|worker| worker.order == Some(Order::Write(View::Description)))
+        };
+        for item in state.items.values().filter(ships).filter(|item| self.has_new_order(item)) {
+            self.check_passed(item, &state.projects[&PROJECT].policy.checks);
+        }
+    }
+
+    fn check_passed(&self, item: &Item, checks: &[String]) {
+        let (id, worktree) = (item.id, &self.worktrees[&item.id]);
+        assert_eq!(
+            item.branch.as_ref().unwrap().head.commit,
+            worktree.head.to_string(),
+            "promise 3"
+        );
+        for check in checks.iter().chain(&item.spec.checks) {
+            assert!(
+                worktree.passed.contains(&(worktree.head, check.clone())),
+                "promise 3: {id} never passed {check}"
+            );
+        }
+    }
+
+    /// During a cooldown, no prompt goes out but one probe, when that is due.
+    fn check_prompts(&self, state: &State) {
         for cooldown in &state.account.cooldowns.active {
             let is_probe = |item: &&Item| {
                 let permit = item
@@ -118,7 +138,7 @@ impl Night {
                 })
             };
             let probes: Vec<&Item> = state.items.values().filter(is_probe).collect();
-            if probes.iter().any(|item| is_new(item)) {
+            if probes.iter().any(|item| self.has_new_order(item)) {
                 assert!(
                     probes.len() == 1 && self.now >= cooldown.probe_at,
                     "promise 1: a cooldown was ignored"

@@ -21,7 +21,7 @@ if [ -n "$last" ] && [ "$last" != "$1" ] && grep -qs '^State:.[RSD]' "/proc/$las
 fi
 echo "$1" > "$seen"
 setsid sleep 7000 >/dev/null 2>&1 &
-sleep 0.1
+[ -e "$HOME/calm" ] || sleep 0.25
 "#;
 
 #[test]
@@ -50,7 +50,7 @@ fn two_hundred_kills_lose_nothing() {
         while kills.values().sum::<u32>() < KILLS {
             assert!(run.try_wait().unwrap().is_none(), "the work ended after only {kills:?}");
             // Not a wait for anything: it picks the moment.
-            std::thread::sleep(std::time::Duration::from_millis(rng.u64(0..200)));
+            std::thread::sleep(std::time::Duration::from_millis(rng.u64(0..160)));
             let (kind, pattern) = match rng.u8(..10) {
                 0..=2 => ("daemon", "midwatch daemon"),
                 3..=5 => ("runner", "^[^ ]*midwatch runner"),
@@ -71,6 +71,7 @@ fn two_hundred_kills_lose_nothing() {
             }
         }
         println!("{kills:?}");
+        write(&world.root.join("user/calm"), "");
         for number in 1..=ITEMS {
             let item = wait_for("the item to rest", || {
                 Some(world.item(number))

@@ -1,6 +1,7 @@
 //! `make bench`, or `make bench ONLY=name`. Each figure stands beside its peer from the same run.
 
 mod commands;
+mod projects;
 mod recovery;
 #[path = "../tests/support/mod.rs"]
 pub mod support;
@@ -8,7 +9,9 @@ mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 5] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
+    ("repositories", projects::repositories),
+    ("builds", projects::builds),
     ("turnaround", turnaround::run),
     ("commands", commands::run),
     ("restart", recovery::restart),

@@ -15,7 +15,8 @@ use crate::support::world::{MIDWATCH, World, kill, write};
 use crate::support::{wait_for, wait_until};
 use crate::{median, millis, time, verdict};
 
-const KILLS: usize = 15;
+/// From the tenth in one step, midwatch takes it for a crash loop.
+const KILLS: usize = 9;
 /// runit and supervisord both delay a restart when the child was younger than a second.
 const AGE: Duration = Duration::from_millis(1300);
 const ADOPTED: usize = 20;

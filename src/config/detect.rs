@@ -132,7 +132,7 @@ fn make(folder: &Folder, found: &mut Detected) {
 
 impl Detected {
     /// The text that `init` writes, and that a project with no file runs on.
-    pub fn to_config(&self) -> String {
+    pub fn to_config(&self, proposed: &Proposed) -> String {
         let list = |commands: &[String]| match commands {
             [] => " []".to_owned(),
             // A JSON string is a YAML string too.
@@ -147,8 +147,7 @@ checks:{}
 # Run in each new worktree, with the network open.
 setup:{}
 
-# copy: [.env]          # ignored files that a worktree needs; never committed
-# base: main            # default: the repository's default branch
+{}# base: main            # default: the repository's default branch
 # workers: 3            # items at once
 # pipeline: full        # full | quick | task
 # max_attempts: 3
@@ -156,7 +155,46 @@ setup:{}
 # permissions: sandbox  # sandbox | auto | allowlist | bypass
 ",
             list(&self.checks),
-            list(&self.setup)
+            list(&self.setup),
+            proposed.to_config()
+        )
+    }
+}
+
+/// Settings that open something to the agent, so they are written as comments for the user to choose.
+#[derive(Debug, Default, PartialEq)]
+pub struct Proposed {
+    pub copy: Vec<&'static str>,
+    pub ports: Vec<u16>,
+}
+
+pub fn propose(root: &Path) -> Proposed {
+    let folder = Folder(root);
+    let sources = ".env .env.test .env.local .env.example compose.yaml compose.yml docker-compose.yaml docker-compose.yml";
+    let text: String =
+        sources.split(' ').filter_map(|name| folder.read(name)).map(|text| text + "\n").collect();
+    let copy =
+        [".env", ".env.test", ".env.local"].into_iter().filter(|name| folder.has(name)).collect();
+    Proposed { copy, ports: local_ports(&text) }
+}
+
+/// The loopback ports that a URL, an error message, a variable or a Compose file names.
+pub fn local_ports(text: &str) -> Vec<u16> {
+    let pattern = r#"(?m)(?:localhost|127\.0\.0\.1)(?::|\)?,? port )(\d{2,5})\b|^\s*- *["']?(\d{2,5}):\d+|^(?:PG|(?:DB|DATABASE|POSTGRES|MYSQL|REDIS)_)PORT=["']?(\d+)"#;
+    let pattern = regex_lite::Regex::new(pattern).expect("the tests use it");
+    let found = pattern
+        .captures_iter(text)
+        .filter_map(|found| found.iter().skip(1).flatten().next()?.as_str().parse().ok());
+    found.collect::<std::collections::BTreeSet<u16>>().into_iter().collect()
+}
+
+impl Proposed {
+    pub fn to_config(&self) -> String {
+        let copy = if self.copy.is_empty() { ".env".into() } else { self.copy.join(", ") };
+        let ports = if self.ports.is_empty() { vec![5432] } else { self.ports.clone() };
+        format!(
+            "# Ignored files that a worktree needs. The agent can read them; they are never committed.\n# copy: [{copy}]\n\n\
+             # Local services that the agent and the checks may reach.\n# sandbox: {{ports: {ports:?}}}\n\n"
         )
     }
 }

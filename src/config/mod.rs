@@ -36,6 +36,9 @@ pub struct Config {
     pub copy: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub env: BTreeMap<String, String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub teardown: Vec<String>,
+    pub parallel_checks: NonZeroUsize,
     pub base: Option<String>,
     pub workers: NonZeroUsize,
     pub pipeline: String,
@@ -74,6 +77,7 @@ pub enum Profile {
 pub enum Ship {
     Auto,
     Branch,
+    Merge,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -82,6 +86,7 @@ pub struct Sandbox {
     pub allow_domains: Vec<String>,
     pub allow_write: Vec<PathBuf>,
     pub allow_read: Vec<PathBuf>,
+    pub ports: Vec<u16>,
     pub unix_sockets: bool,
 }
 
@@ -114,6 +119,8 @@ impl Default for Config {
             setup: Vec::new(),
             copy: Vec::new(),
             env: BTreeMap::new(),
+            teardown: Vec::new(),
+            parallel_checks: const { NonZeroUsize::new(2).unwrap() },
             base: None,
             workers: const { NonZeroUsize::new(3).unwrap() },
             pipeline: "full".into(),
@@ -185,6 +192,8 @@ impl Config {
             checks: self.checks.clone(),
             budget: self.budget.for_engine(),
             billing: Billing::PerToken,
+            parallel_checks: self.parallel_checks.get(),
+            merges: self.ship == Ship::Merge,
         }
     }
 }

@@ -106,7 +106,9 @@ fn toolchains_are_detected() {
         files
             .iter()
             .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
-        let config = parse(&detect::detect(folder.path()).to_config()).unwrap();
+        let config =
+            parse(&detect::detect(folder.path()).to_config(&detect::propose(folder.path())))
+                .unwrap();
         assert_eq!((&*config.setup.join("; "), &*config.checks.join("; ")), (setup, checks));
     }
 }

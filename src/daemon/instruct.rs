@@ -8,7 +8,7 @@ use super::{Daemon, prompt};
 use crate::engine::{Item, ItemId, Order, Purpose, View, Worker, task};
 use crate::host::home::ItemKey;
 use crate::host::tmux::{self, Tmux, Window};
-use crate::runner::protocol::{Instruction, Job, Site, Turn, VERSION};
+use crate::runner::protocol::{Commit, Instruction, Job, Site, Turn, VERSION};
 use crate::runner::spool::Spool;
 
 impl Daemon {
@@ -27,8 +27,9 @@ impl Daemon {
         let told = Some((worker.last_order, worker.ending));
         if link.told != told {
             link.told = told;
-            let site = &self.projects[&item.project].site;
-            let job = worker.order.as_ref().map(|order| job(item, order, site)).transpose()?;
+            let site = &site_for(item, &self.projects[&item.project].site);
+            let red = &self.state.projects[&item.project].run.red;
+            let job = worker.order.as_ref().map(|order| job(item, order, site, red)).transpose()?;
             let job = job.map(|job| (worker.last_order, job));
             let busy = job.is_some() || worker.ending.is_some();
             // A runner that is still loading beats faster, so that a bad start is noticed sooner.
@@ -73,7 +74,21 @@ impl Daemon {
     }
 }
 
-fn job(item: &Item, order: &Order, site: &Site) -> Result<Job> {
+/// The project's site, with this item's slot and the checks that it has pinned.
+fn site_for(item: &Item, site: &Site) -> Site {
+    // One with no slot is only being closed, and must not tear down another's data.
+    let mut site = Site { slot: item.slot.unwrap_or(u32::MAX), ..site.clone() };
+    site.config.teardown.retain(|_| item.slot.is_some());
+    if let Some(pinned) = item.pinned.clone().filter(|_| site.config.checks.is_empty()) {
+        site.config.checks = pinned.checks;
+        if site.config.setup.is_empty() {
+            site.config.setup = pinned.setup;
+        }
+    }
+    site
+}
+
+fn job(item: &Item, order: &Order, site: &Site, red: &[String]) -> Result<Job> {
     let branch = || item.branch.as_ref().context("the item has no branch");
     Ok(match order.clone() {
         Order::Locate => {
@@ -87,9 +102,25 @@ fn job(item: &Item, order: &Order, site: &Site) -> Result<Job> {
         Order::Open => {
             Job::Open { branch: branch()?.name.clone(), start: branch()?.head.commit.clone() }
         }
-        Order::Turn => Job::Turn(turn(item, prompt::turn(item, branch()?, site)?, site)?),
+        Order::Turn => Job::Turn(turn(item, prompt::turn(item, branch()?, site, red)?, site)?),
         Order::Command(command) => Job::Command(command),
-        Order::Commit { message } => Job::Commit { message, head: branch()?.head.clone() },
+        Order::Commit { message } => Job::Commit(Commit {
+            message,
+            head: branch()?.head.clone(),
+            conflict: item.landing.conflict.clone(),
+        }),
+        Order::Integrate(name) => Job::Integrate { name, head: branch()?.head.clone() },
+        Order::Land { onto } => {
+            let summary = item.description.clone().unwrap_or_default().replace('\0', "");
+            let message =
+                format!("{}\n\n{summary}\n\nMidwatch-Item: {}\n", item.spec.title, item.id);
+            Job::Land {
+                trunk: branch()?.trunk.clone(),
+                onto,
+                head: branch()?.head.clone(),
+                message,
+            }
+        }
         Order::Check(commands) => Job::Check { commands, commit: branch()?.head.commit.clone() },
         Order::Restore(snapshot) => Job::Restore { commit: snapshot.commit },
         Order::Survey => {

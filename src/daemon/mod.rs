@@ -139,7 +139,12 @@ impl Daemon {
         for ProjectRow { id, location, run, config: config_text } in store.projects()? {
             let config = Config::parse(&config_text, &location.root)?;
 
-            let site = Site { captured: Captured::load(&home, &location.root)?, location, config };
+            let site = Site {
+                captured: Captured::load(&home, &location.root)?,
+                location,
+                config,
+                slot: 0,
+            };
             state.projects.insert(id, engine::Project { run, policy: site.policy() });
             projects.insert(id, Project { site, config_text, broken: None });
         }
@@ -214,7 +219,7 @@ impl Daemon {
     /// database; the next one starts from what was committed.
     fn apply(&mut self, input: Input) -> Result<Result<Changes, Refusal>> {
         self.recall(input.names())?;
-        self.recall(self.state.missing_parents())?;
+        self.recall(self.state.missing_relatives())?;
         let now = Timestamp::now();
         let applied = self.state.apply(input, now);
         if let Ok(changes) = &applied {

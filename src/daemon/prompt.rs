@@ -30,7 +30,7 @@ fn render(name: &str, values: Value) -> Result<String> {
     Ok(TEMPLATES.get_template(name)?.render(Serde(values))?.trim_end().to_owned() + "\n")
 }
 
-pub fn turn(item: &Item, branch: &Branch, site: &Site) -> Result<String> {
+pub fn turn(item: &Item, branch: &Branch, site: &Site, red: &[String]) -> Result<String> {
     let step = item.step().agent().context("the step has no prompt")?;
     let nudge = if let Phase::Turn(nudge) = &item.phase { nudge.as_ref() } else { None };
     // A session is told the task once. One that was cut short may not have kept it.
@@ -63,6 +63,9 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site) -> Result<String> {
             "checks": item.checks(&site.config.policy()),
             "sent_back": sent_back,
             "feedback": item.feedback,
+            "red": red,
+            "revisions": item.revisions,
+            "may_split": item.may_split(),
             "flags": item.flags(),
             "left_out": item.left_out,
             "continuation": item.continuation.as_ref().filter(|_| brief),
@@ -85,6 +88,7 @@ pub fn description(item: &Item, branch: &Branch) -> Result<String> {
             "head": branch.head.commit,
             "survey": item.survey,
             "flags": item.flags(),
+            "flaky": item.flaky,
             "warnings": item.warnings,
             "decisions": choices(item),
             "branch": branch.name,

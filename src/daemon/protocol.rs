@@ -31,6 +31,7 @@ pub enum Request {
         id: ItemId,
         action: ItemAction,
     },
+    Merge(Vec<ItemId>),
     Reconcile,
     /// `gc` has freed these items' worktrees.
     Collected(Vec<ItemId>),
@@ -55,23 +56,26 @@ pub struct Addition {
     pub after: Option<After>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum ProjectAction {
     Start {
         bounded: bool,
         deadline: Option<jiff::Timestamp>,
+        red: Vec<String>,
     },
     Resume,
     /// Only take the config and the environment that were captured.
     Refresh,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ItemAction {
     Pause,
     Resume,
     Retry { usd: Option<f64> },
     Cancel,
+    Revise(String),
+    Discard,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

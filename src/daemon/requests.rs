@@ -52,7 +52,8 @@ impl Daemon {
                 let project = self.register(project)?;
                 self.reload_captured(project)?;
                 match action {
-                    ProjectAction::Start { bounded, deadline } => {
+                    ProjectAction::Start { bounded, deadline, red } => {
+                        self.handle(Input::Command(Command::Red(project, red)))?;
                         Command::Start { project, bounded, deadline }
                     }
                     ProjectAction::Resume => Command::ResumeProject(project),
@@ -66,6 +67,8 @@ impl Daemon {
                 ItemAction::Resume => Command::Resume(id),
                 ItemAction::Retry { usd } => Command::Retry { item: id, usd },
                 ItemAction::Cancel => Command::Cancel(id),
+                ItemAction::Revise(request) => Command::Revise(id, request),
+                ItemAction::Discard => Command::Discard(id),
             },
             Request::Shutdown => {
                 self.shutting_down = true;
@@ -79,6 +82,7 @@ impl Daemon {
                 }
                 return Ok(None);
             }
+            Request::Merge(ids) => Command::Merge(ids),
             Request::Reconcile => return self.adopt().map(|()| None),
             Request::Collected(ids) => {
                 return ids
@@ -110,7 +114,7 @@ impl Daemon {
             ),
         };
         let config = Config::parse(&text, &location.root)?;
-        let site = Site { location, config, captured };
+        let site = Site { location, config, captured, slot: 0 };
         let policy = site.policy();
         self.projects.insert(id, Project { site, config_text: text, broken: None });
         self.handle(Input::Configured { project: id, policy })?;
@@ -149,7 +153,8 @@ fn explain(refusal: Refusal) -> Problem {
                 "failed" | "cancelled" | "stalled" | "waiting" => {
                     format!("set it going: midwatch retry {item}")
                 }
-                "done" => format!("to build on it: midwatch add --after {item} \"…\""),
+                "done" => format!("to change it: midwatch revise {item} \"…\""),
+                "merged" => "queue the change as a new task: midwatch add \"…\"".into(),
                 _ => format!("see where it is: midwatch status {item}"),
             };
             Problem::new(format!("{item} is {status}, so it cannot be {verb}"), hint)

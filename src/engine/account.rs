@@ -43,7 +43,8 @@ impl Context<'_> {
         let Some(permit) = &mut self.worker().permit else { return };
         permit.estimated += spend;
         let began = permit.epoch;
-        if self.account().cooldowns.served(&model, began) {
+        let allows_overage = self.policy.budget.overage;
+        if self.account().cooldowns.served(&model, began, allows_overage) {
             // This turn is as fresh as the lift that it caused, so its next refusal is news.
             let epoch = self.account.cooldowns.epoch;
             self.worker().permit.iter_mut().for_each(|permit| permit.epoch = epoch);

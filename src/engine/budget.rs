@@ -187,6 +187,11 @@ impl Ledger {
         total
     }
 
+    /// The part of the last day that is really charged.
+    pub fn billed_usd(&self, now: Timestamp) -> f64 {
+        self.within(DAY, now).map(|entry| entry.billed_usd).sum()
+    }
+
     fn within(&self, period: SignedDuration, now: Timestamp) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(move |entry| entry.at + period > now)
     }
@@ -228,7 +233,7 @@ impl Ledger {
             let left =
                 self.left(cap, period, |entry| entry.billed_usd, now).map_err(|until| Held {
                     why: format!(
-                        "${cap} was spent within {} hours (`budget.{key}`)",
+                        "the cap of ${cap:.2} in {} hours is reached (`budget.{key}`)",
                         period.as_hours()
                     ),
                     until,

@@ -13,15 +13,30 @@ use super::{
 
 #[derive(Debug, Clone)]
 pub enum Command {
-    Add { project: ProjectId, items: Vec<NewItem> },
-    Start { project: ProjectId, bounded: bool, deadline: Option<Timestamp> },
+    Add {
+        project: ProjectId,
+        items: Vec<NewItem>,
+    },
+    Start {
+        project: ProjectId,
+        bounded: bool,
+        deadline: Option<Timestamp>,
+    },
     PauseProject(ProjectId),
     ResumeProject(ProjectId),
     Stop(ProjectId),
     Pause(ItemId),
     Resume(ItemId),
-    Retry { item: ItemId, usd: Option<f64> },
+    Retry {
+        item: ItemId,
+        usd: Option<f64>,
+    },
     Cancel(ItemId),
+    Revise(ItemId, String),
+    Discard(ItemId),
+    Merge(Vec<ItemId>),
+    /// What is red on the project's base.
+    Red(ProjectId, Vec<String>),
 }
 
 #[derive(Debug, Clone)]
@@ -58,7 +73,10 @@ impl Command {
                     After::Sibling(_) => None,
                 })
                 .collect(),
-            Command::Pause(id)
+            Command::Merge(ids) => ids.clone(),
+            Command::Revise(id, _)
+            | Command::Discard(id)
+            | Command::Pause(id)
             | Command::Resume(id)
             | Command::Retry { item: id, .. }
             | Command::Cancel(id) => {
@@ -67,6 +85,7 @@ impl Command {
             Command::Start { .. }
             | Command::PauseProject(_)
             | Command::ResumeProject(_)
+            | Command::Red(..)
             | Command::Stop(_) => Vec::new(),
         }
     }
@@ -94,20 +113,33 @@ impl State {
                 self.set_mode(project, Mode::Paused { bounded }, None, now, changes);
             }
             Command::ResumeProject(project) => {
-                let paused = |item: &Item| matches!(item.status, Status::Paused(_));
+                let policy = &self.projects[&project].policy;
+                let paused = |item: &Item| match item.status {
+                    Status::Waiting(WaitingOn::Budget(reached)) => {
+                        item.budget_usd(policy) > reached
+                    }
+                    _ => matches!(item.status, Status::Paused(_)),
+                };
                 for id in self.ids(|item| item.project == project && paused(item)) {
                     self.edit(id, now, changes).set_status(Status::Queued);
                 }
                 self.go_on(project, now, changes);
-                self.look_again(now, changes);
+                self.look_again(project, now, changes);
             }
             Command::Stop(project) => self.set_mode(project, Mode::Stopped, None, now, changes),
+            Command::Red(project, red) => self.run(project, changes).red = red,
+            Command::Merge(ids) => self.merge(&ids, now, changes)?,
+            Command::Discard(id) => self.edit(id, now, changes).discard()?,
+            Command::Revise(id, request) => {
+                self.edit(id, now, changes).revise(request)?;
+                self.set_going(id, now, changes);
+            }
             Command::Pause(id) => self.edit(id, now, changes).pause()?,
             Command::Cancel(id) => self.edit(id, now, changes).cancel()?,
             Command::Resume(id) => {
                 self.edit(id, now, changes).resume()?;
                 self.set_going(id, now, changes);
-                self.look_again(now, changes);
+                self.look_again(self.items[&id].project, now, changes);
             }
             Command::Retry { item, usd } => {
                 self.edit(item, now, changes).retry(usd)?;
@@ -134,23 +166,23 @@ impl State {
         }
         let first = self.last_item + 1;
         for new in items {
-            self.last_item += 1;
-            let id = ItemId(self.last_item);
-            let title = new.spec.title.clone();
-            let mut item = Item::new(id, project, new.spec, new.pipeline);
+            let mut item = Item::new(ItemId(self.last_item + 1), project, new.spec, new.pipeline);
             item.after = new.after.map(|after| match after {
                 After::Item(id) => id,
                 After::Sibling(position) => ItemId(first + position as u32),
             });
-            self.items.insert(id, item);
-            changes.added.push(id);
-            self.edit(id, now, changes).log(Event::Added { title });
+            self.insert(item, now, changes);
+        }
+        for id in changes.added.clone() {
+            if let Some(parent) = self.items[&id].after {
+                self.edit(parent, now, changes).item.dependants.push(id);
+            }
         }
         Ok(())
     }
 
     /// Starts the item's project for its sake, and leaves the other paused items as they are.
-    fn set_going(&mut self, id: ItemId, now: Timestamp, changes: &mut Changes) {
+    pub(super) fn set_going(&mut self, id: ItemId, now: Timestamp, changes: &mut Changes) {
         let project = self.items[&id].project;
         let held = Status::Paused(PausedBy::Project);
         for other in self.ids(|item| item.project == project && item.status == held) {
@@ -171,8 +203,9 @@ impl State {
     }
 
     /// Lets the next prompt find out whether the limits and the quota are still as they were.
-    fn look_again(&mut self, now: Timestamp, changes: &mut Changes) {
-        self.probe(|_| true, now, changes);
+    fn look_again(&mut self, project: ProjectId, now: Timestamp, changes: &mut Changes) {
+        let allows_overage = self.projects[&project].policy.budget.overage;
+        self.probe(|outage| outage.holds(allows_overage), now, changes);
         self.account.ledger.quota = Quota::default();
     }
 
@@ -210,12 +243,13 @@ impl State {
 }
 
 impl Context<'_> {
-    fn refuse(&self, verb: &'static str) -> Result<(), Refusal> {
+    pub(super) fn refuse(&self, verb: &'static str) -> Result<(), Refusal> {
         let item = self.item.id;
         Err(match self.item.status {
             Status::Waiting(WaitingOn::Dependency { item: on, .. }) => {
                 Refusal::Dependency { item, on }
             }
+            _ if self.item.landing.merged => Refusal::WrongStatus { item, status: "merged", verb },
             ref status => Refusal::WrongStatus { item, status: status.name(), verb },
         })
     }
@@ -273,7 +307,9 @@ impl Context<'_> {
                 self.item.begin_attempt();
                 (self.item.attempts, self.item.rounds) = (0, 0);
             }
-            Status::Waiting(WaitingOn::Question(_) | WaitingOn::Budget(_))
+            Status::Waiting(
+                WaitingOn::Question(_) | WaitingOn::Checkout(_) | WaitingOn::Budget(_),
+            )
             | Status::Stalled(_)
             | Status::Quiet
             | Status::Cancelled => {}
@@ -284,6 +320,7 @@ impl Context<'_> {
             | Status::Done => return self.refuse("retried"),
         }
         (self.item.crashes, self.item.losses, self.item.not_before) = (0, 0, None);
+        self.item.restarts = 0;
         self.item.own_budget_usd = usd.or(self.item.own_budget_usd);
         self.set_status(Status::Queued);
         Ok(())

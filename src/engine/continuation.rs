@@ -51,6 +51,7 @@ impl Context<'_> {
 
     pub(super) fn took_stock(&mut self, progress: Progress) {
         let Phase::TakeStock(Unfinished { why, note }) = self.item.phase.clone() else { return };
+        let setup = progress.setup.clone();
         let start = self.branch().head.tree.clone();
         let before = self.item.last_tree.replace(progress.tree.clone()).unwrap_or(start);
         if why != Why::SessionLost {
@@ -66,7 +67,9 @@ impl Context<'_> {
                 self.item.idle_turns
             ));
         } else if why == Why::Continue {
-            self.item.phase = Phase::Turn(Some(Nudge::Continue(note.unwrap_or_default().1)));
+            let next =
+                [Some(note.unwrap_or_default().1), setup].into_iter().flatten().collect::<Vec<_>>();
+            self.item.phase = Phase::Turn(Some(Nudge::Continue(next.join("\n\n"))));
         } else {
             self.item.phase = Phase::HandOver;
         }

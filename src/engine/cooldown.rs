@@ -66,6 +66,11 @@ impl Outage {
         }
     }
 
+    /// Overage is no obstacle to a project that allows it.
+    pub fn holds(&self, allows_overage: bool) -> bool {
+        self.cause != Cause::Overage || !allows_overage
+    }
+
     pub fn explain(&self) -> String {
         let what = match self.cause {
             Cause::UsageLimit => "a usage limit was reached",
@@ -124,9 +129,14 @@ impl Cooldowns {
     }
 
     /// A request was served. Returns whether that lifted anything.
-    pub fn served(&mut self, model: &str, began: Epoch) -> bool {
-        let lifted =
-            self.active.extract_if(.., |cooldown| cooldown.is_tested_by(model, began)).count() > 0;
+    pub fn served(&mut self, model: &str, began: Epoch, allows_overage: bool) -> bool {
+        let lifted = self
+            .active
+            .extract_if(.., |cooldown| {
+                cooldown.is_tested_by(model, began) && cooldown.outage.holds(allows_overage)
+            })
+            .count()
+            > 0;
         if lifted {
             self.epoch.0 += 1;
             self.last_lifted = self.epoch;

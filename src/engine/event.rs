@@ -111,4 +111,12 @@ pub enum Event {
         low: bool,
     },
     Collected,
+    Integrated {
+        onto: String,
+        commit: String,
+    },
+    Merged {
+        into: String,
+        commit: String,
+    },
 }

@@ -3,7 +3,7 @@
 use super::gate::Gate;
 use super::{
     Branch, Builtin, Context, Detour, Ending, Event, Failure, Held, Hold, ItemId, Order, Phase,
-    Purpose, Size, Status, StepKind, View, WaitingOn, task,
+    Purpose, Queue, Size, Status, StepKind, View, WaitingOn, task,
 };
 
 /// How often one review or command may send work back.
@@ -16,6 +16,9 @@ pub(super) enum Need {
     Rival,
     /// Whether the account can take a prompt.
     Permit,
+    /// A number that no other worker of the project has.
+    Slot,
+    Room(Queue),
 }
 
 impl Context<'_> {
@@ -24,6 +27,7 @@ impl Context<'_> {
         while self.item.status == Status::Running {
             let ready = self.item.not_before.is_none() && !self.run.disk_low;
             match &self.item.worker {
+                None if ready && self.item.slot.is_none() => return Some(Need::Slot),
                 None if ready => self.launch(),
                 Some(worker) if ready && worker.order.is_none() && worker.ending.is_none() => {
                     if let Some(need) = self.next() {
@@ -41,6 +45,7 @@ impl Context<'_> {
 
     fn wind_down(&mut self) {
         let needed = self.item.ending_needed();
+        self.item.slot.take_if(|_| needed.is_none() && self.item.worker.is_none());
         // A sleeping step is no reason to put off freeing the branch; a lost runner's back-off is.
         let backing_off = self.item.losses > 0 && self.item.not_before.is_some();
         if self.item.worker.is_none() && needed.is_some() && !backing_off && !self.run.disk_low {
@@ -68,6 +73,15 @@ impl Context<'_> {
                     self.item.budget_usd(self.policy),
                 )));
             }
+        }
+    }
+
+    pub(super) fn queue_for(&mut self, queue: Queue, has_room: bool) {
+        self.item.in_line_for = (!has_room).then_some(queue);
+        match queue {
+            _ if !has_room => {}
+            Queue::Checks => self.order(Order::Check(self.item.checks(self.policy))),
+            Queue::Merge => self.item.landing.has_turn = true,
         }
     }
 
@@ -104,14 +118,12 @@ impl Context<'_> {
                 self.order(Order::Commit { message: task::commit_message(self.item, &report) });
             }
             Phase::Check(report) if self.is_green() => self.accept(*report),
-            Phase::Check(_) => self.order(Order::Check(self.item.checks(self.policy))),
+            Phase::Check(_) => return Some(Need::Room(Queue::Checks)),
+            Phase::Integrate(name) => self.order(Order::Integrate(name)),
             Phase::Recheck(_) => self.order(Order::Restore(head)),
             Phase::Discard(_) | Phase::RollBack => self.order(Order::Restore(start)),
             Phase::Sleep => self.advance(),
-            // The checks or the branch may have changed since the last step.
-            Phase::Ship if !self.is_green() => self.item.phase = Phase::Recheck(Box::default()),
-            Phase::Ship if self.needs_survey() => self.order(Order::Survey),
-            Phase::Ship => self.order(Order::Write(View::Description)),
+            Phase::Ship => return self.ship(),
         }
         None
     }
@@ -146,8 +158,13 @@ impl Context<'_> {
 
     fn reason_to_skip(&self) -> Option<String> {
         let (step, size) = (self.item.step(), self.item.size.unwrap_or(Size::Medium));
+        let built_in_parts = self.item.was_split
+            && self.item.revisions.is_empty()
+            && step.purpose() == Some(Purpose::Change);
         if self.item.detour.is_some() {
             None
+        } else if built_in_parts {
+            Some("its parts have built it".into())
         } else if step.skip.contains(&size) {
             Some(format!("the item is {}", size.name()))
         } else {
@@ -186,11 +203,11 @@ impl Context<'_> {
         self.item.branch.as_mut().expect("the branch is located before any other order")
     }
 
-    fn is_green(&self) -> bool {
+    pub(super) fn is_green(&self) -> bool {
         self.item.checks(self.policy).iter().all(|check| self.item.passed().contains(check))
     }
 
-    fn needs_survey(&self) -> bool {
+    pub(super) fn needs_survey(&self) -> bool {
         let head = self.item.branch.as_ref().map(|branch| &branch.head.commit);
         self.item.step().purpose().is_none_or(Purpose::reads_diff)
             && self.item.survey.as_ref().map(|survey| &survey.commit) != head
@@ -210,7 +227,7 @@ impl Context<'_> {
         }
     }
 
-    fn move_to(&mut self, position: usize) {
+    pub(super) fn move_to(&mut self, position: usize) {
         self.branch().step_start = self.branch().head.clone();
         let item = &mut *self.item;
         (item.position, item.attempts) = (position, 0);

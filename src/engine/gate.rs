@@ -21,7 +21,10 @@ impl State {
         if is_used_up(item_left) {
             return Gate::ItemBudget;
         }
-        let holding = self.holding(item.model().unwrap_or_default(), now);
+        let allows_overage = self.projects[&item.project].policy.budget.overage;
+        let holding = self
+            .holding(item.model().unwrap_or_default(), now)
+            .filter(|cooldown| cooldown.outage.holds(allows_overage));
         if let Some(cooldown) = holding.min_by_key(|cooldown| cooldown.outage.model.is_some()) {
             let held = Held { why: cooldown.outage.explain(), until: Some(cooldown.until) };
             return if cooldown.outage.model.is_some() {
@@ -83,12 +86,15 @@ impl State {
         let unpromised = all.usd - unspent.sum::<f64>();
         if is_used_up(unpromised) {
             return Err(Held {
-                why: "the rest of the budget is promised to turns that are running".into(),
+                why: "what is left of `budget.day_usd` or `window_usd` is promised to turns that are running".into(),
                 until: None,
             });
         }
         let working =
             self.items.values().filter(|item| item.worker.is_some() && billed(item)).count();
-        Ok(Allowance { usd: unpromised.min(all.usd / working.max(1) as f64), ..all })
+        Ok(Allowance {
+            usd: unpromised.min(all.usd / working.max(project.policy.workers) as f64),
+            ..all
+        })
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CheckResult, Continuation, Decision, Effort, Ending, Held, ItemId, Pipeline, Policy, ProjectId,
-    Purpose, Report, SessionId, Size, Spend, Step, Survey, Unfinished, Worker,
+    CheckResult, Continuation, Decision, Effort, Ending, Held, ItemId, Landing, Pipeline, Policy,
+    ProjectId, Purpose, Report, SessionId, Size, Spend, Step, Survey, Unfinished, Worker,
 };
 
 /// What the user asked for. It never changes.
@@ -41,6 +41,23 @@ pub struct Item {
     pub after: Option<ItemId>,
     /// Revisions to build on, best first. Empty until `after` is done.
     pub builds_on: Vec<String>,
+    pub dependants: Vec<ItemId>,
+    /// The item that was split to make this one.
+    pub part_of: Option<ItemId>,
+    /// The tasks that planning has split it into, until they are items.
+    pub parts_to_make: Vec<String>,
+    pub was_split: bool,
+    /// What the user has asked to have changed since it first finished.
+    pub revisions: Vec<String>,
+    /// Its branch has moved, and its dependants have yet to be told.
+    pub revised: bool,
+    pub landing: Landing,
+    /// Found in its worktree, when the project had no checks.
+    pub pinned: Option<Pinned>,
+    pub flaky: Vec<String>,
+    /// `MIDWATCH_SLOT`, kept from one worker to the next until the item stops.
+    pub slot: Option<u32>,
+    pub in_line_for: Option<Queue>,
 
     pub status: Status,
     pub not_before: Option<Timestamp>,
@@ -49,6 +66,8 @@ pub struct Item {
     /// Agents, and runners, lost since the last completed response.
     pub crashes: u32,
     pub losses: u32,
+    /// Agents lost in this attempt.
+    pub restarts: u32,
     /// Why the next prompt cannot go out yet.
     pub held: Option<Held>,
     pub has_worktree: bool,
@@ -116,6 +135,8 @@ pub enum Status {
 #[serde(rename_all = "snake_case")]
 pub enum WaitingOn {
     Question(String),
+    /// Something of the user's stops the merge.
+    Checkout(String),
     /// The item has spent this, which is its whole budget.
     Budget(f64),
     /// An item that this one builds on, directly or not, failed or was cancelled.
@@ -162,6 +183,8 @@ pub enum Phase {
     /// The continuation is written to its file, and then a fresh session goes on.
     HandOver,
     Sleep,
+    /// This branch is merged into the item's.
+    Integrate(String),
     Ship,
 }
 
@@ -194,10 +217,26 @@ pub struct Snapshot {
 pub struct Branch {
     pub name: String,
     pub base_name: String,
+    /// The project's base branch, which `merge` moves.
+    pub trunk: String,
     pub base: Snapshot,
     pub head: Snapshot,
     /// The head when the current step began.
     pub step_start: Snapshot,
+}
+
+/// What only so many of a project's items may do at once.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Queue {
+    Checks,
+    Merge,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pinned {
+    pub setup: Vec<String>,
+    pub checks: Vec<String>,
 }
 
 /// The last tree on which every check passed.
@@ -234,6 +273,15 @@ impl Item {
         self.survey.iter().flat_map(|survey| &survey.flags).chain(&self.left_out).cloned().collect()
     }
 
+    /// Only a large item is split, once, and by the step that comes just before it is built.
+    pub fn may_split(&self) -> bool {
+        let next = self.pipeline.steps.get(self.position + 1).and_then(Step::purpose);
+        self.size == Some(Size::Large)
+            && !self.was_split
+            && self.step().purpose() == Some(Purpose::Note)
+            && next == Some(Purpose::Change)
+    }
+
     pub fn spent(&self) -> Spend {
         let mut total = Spend::default();
         self.spend.values().for_each(|spend| total += *spend);
@@ -246,13 +294,15 @@ impl Item {
 
     pub(super) fn begin_attempt(&mut self) {
         (self.worked, self.reminders, self.idle_turns) = (SignedDuration::ZERO, 0, 0);
-        self.phase = Phase::Enter;
+        (self.restarts, self.phase) = (0, Phase::Enter);
     }
 
     /// The project's checks, then the item's own.
     pub fn checks(&self, policy: &Policy) -> Vec<String> {
-        let own = self.spec.checks.iter().filter(|check| !policy.checks.contains(check));
-        policy.checks.iter().chain(own).cloned().collect()
+        let pinned = self.pinned.as_ref().filter(|_| policy.checks.is_empty());
+        let project = pinned.map_or(&policy.checks, |pinned| &pinned.checks);
+        let own = self.spec.checks.iter().filter(|check| !project.contains(check));
+        project.iter().chain(own).cloned().collect()
     }
 
     /// The checks that midwatch saw pass on the branch's current tree.
@@ -315,13 +365,16 @@ impl Status {
             Status::Waiting(WaitingOn::Question(reason))
             | Status::Stalled(reason)
             | Status::Failed(reason) => Some(reason.clone()),
+            Status::Waiting(WaitingOn::Checkout(why)) => {
+                Some(format!("it cannot be merged yet: {why}. Then `midwatch merge` it"))
+            }
             Status::Quiet => Some(
                 "its runner has stopped answering. It is left alone, and goes on if it comes back"
                     .into(),
             ),
-            Status::Waiting(WaitingOn::Budget(usd)) => {
-                Some(format!("it has spent its budget of ${usd}. Raise that with `retry --usd N`"))
-            }
+            Status::Waiting(WaitingOn::Budget(usd)) => Some(format!(
+                "it has spent its budget of ${usd:.2}. Raise that with `retry --usd N`"
+            )),
             Status::Waiting(WaitingOn::Dependency { item, ended }) => Some(format!(
                 "it builds on {item}, which ended {ended}; `midwatch retry {item}` sets both going"
             )),

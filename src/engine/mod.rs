@@ -9,10 +9,13 @@ mod command;
 mod continuation;
 mod cooldown;
 mod event;
+mod family;
 mod flow;
 mod gate;
 mod ids;
 mod item;
+mod landing;
+mod morning;
 mod order;
 mod outcome;
 mod pipeline;
@@ -36,9 +39,10 @@ pub use cooldown::{Cause, Cooldown, Cooldowns, Epoch, Outage};
 pub use event::Event;
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
 pub use item::{
-    Branch, Detour, Failure, Green, Hold, Item, Nudge, PausedBy, Phase, Snapshot, Spec, Status,
-    WaitingOn,
+    Branch, Detour, Failure, Green, Hold, Item, Nudge, PausedBy, Phase, Pinned, Queue, Snapshot,
+    Spec, Status, WaitingOn,
 };
+pub use landing::{Conflict, Integration, Landed, Landing};
 pub use order::{CheckResult, Ending, Order, Outcome, Progress, Record, Survey, TurnEnd, View};
 pub use pipeline::{AgentStep, Builtin, Effort, Pipeline, Purpose, Step, StepKind};
 pub use project::{Mode, Policy, Project, Run};
@@ -140,6 +144,10 @@ impl Context<'_> {
             Status::Failed(reason) | Status::Stalled(reason) => self.run().count_failure(reason),
             Status::Done => self.run().streak = None,
             _ => {}
+        }
+        if status != Status::Running {
+            (self.item.landing.has_turn, self.item.landing.onto, self.item.in_line_for) =
+                (false, None, None);
         }
         self.item.finished_at = status.is_finished().then_some(self.now);
         (self.item.status, self.item.held) = (status, None);

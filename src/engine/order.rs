@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{OrderId, Outage, Quota, Report, SessionId, Snapshot, Spend};
+use super::{
+    Integration, Landed, OrderId, Outage, Pinned, Quota, Report, SessionId, Snapshot, Spend,
+};
 
 /// One piece of work for a runner. Each is safe to repeat, in this launch or a later one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +26,11 @@ pub enum Order {
     /// Save the uncommitted work, and say what it is.
     TakeStock,
     Write(View),
+    Integrate(String),
+    /// Fast-forward the base, if it is still at this commit.
+    Land {
+        onto: String,
+    },
 }
 
 /// A file under `.midwatch/items/<id>/`.
@@ -74,6 +81,7 @@ pub enum Record {
     /// Time awake that a turn took.
     Worked(jiff::SignedDuration),
     ContextFull,
+    Detected(Pinned),
     /// Says which of the agent's files are not in the commit.
     LeftOut(String),
     Warning(String),
@@ -99,7 +107,10 @@ pub enum Outcome {
         branch: String,
         base_name: String,
         base: Snapshot,
+        trunk: String,
     },
+    Integrated(Integration),
+    Landed(Landed),
     Opened {
         head: Snapshot,
     },
@@ -144,6 +155,8 @@ pub struct CheckResult {
     /// Absent when it did not exit by itself.
     pub exit: Option<i32>,
     pub millis: f64,
+    /// It failed, and then passed on the same tree.
+    pub flaky: bool,
     /// The end of the output.
     pub output: String,
 }
@@ -169,4 +182,6 @@ pub struct Progress {
     pub changed: Vec<String>,
     /// The last things that the agent said and did.
     pub recent: Vec<String>,
+    /// How `setup` went, if a changed manifest made it run again.
+    pub setup: Option<String>,
 }

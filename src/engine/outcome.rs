@@ -32,7 +32,11 @@ impl Context<'_> {
 
     fn apply_outcome(&mut self, outcome: Outcome, began: Epoch) {
         match outcome {
-            Outcome::Located { branch, base_name, base } => self.located(branch, base_name, base),
+            Outcome::Located { branch, base_name, base, trunk } => {
+                self.located(branch, base_name, base, trunk)
+            }
+            Outcome::Integrated(integration) => self.integrated(integration),
+            Outcome::Landed(landed) => self.landed(landed),
             Outcome::Opened { head } => self.opened(head),
             Outcome::Turn(end) => self.turn_ended(end, began),
             Outcome::Ran(result) => {
@@ -72,18 +76,20 @@ impl Context<'_> {
         }
     }
 
-    fn located(&mut self, name: String, base_name: String, base: Snapshot) {
+    fn located(&mut self, name: String, base_name: String, base: Snapshot, trunk: String) {
         let commit = base.commit.clone();
         self.log(Event::Branched { branch: name.clone(), base: base_name.clone(), commit });
         let (head, step_start) = (base.clone(), base.clone());
-        self.item.branch = Some(Branch { name, base_name, base, head, step_start });
+        self.item.branch = Some(Branch { name, base_name, trunk, base, head, step_start });
     }
 
     fn opened(&mut self, head: Snapshot) {
         self.worker().opened = true;
         // A commit or restore that was cut short moves the head too; it is simply done again.
-        let ours =
-            matches!(self.item.phase, Phase::Commit(_) | Phase::RollBack | Phase::Discard(_));
+        let ours = matches!(
+            self.item.phase,
+            Phase::Commit(_) | Phase::Integrate(_) | Phase::RollBack | Phase::Discard(_)
+        );
         if !ours && head != self.branch().head {
             // A person committed while the item was stopped. No roll-back may undo that.
             if !self.must_change() {
@@ -205,6 +211,7 @@ impl Context<'_> {
         }
         let unchanged = head.tree == self.branch().step_start.tree;
         self.branch().head = head;
+        self.item.landing.conflict = None;
         if unchanged && self.must_change() {
             match report.no_change_needed.clone().filter(|why| !why.trim().is_empty()) {
                 Some(why) => self.decide("no-change-needed", why),
@@ -220,6 +227,9 @@ impl Context<'_> {
     fn passed(&mut self, results: &[CheckResult]) -> bool {
         for result in results {
             let output = if result.exit == Some(0) { String::new() } else { result.output.clone() };
+            if result.flaky && !self.item.flaky.contains(&result.command) {
+                self.item.flaky.push(result.command.clone());
+            }
             self.log(Event::Checked(CheckResult { output, ..result.clone() }));
         }
         let Some((exit, reason)) = results.iter().find_map(|r| Some((r.exit, r.failure()?))) else {
@@ -261,6 +271,7 @@ impl Context<'_> {
             | Phase::Check(_)
             | Phase::TakeStock(_)
             | Phase::HandOver
+            | Phase::Integrate(_)
             | Phase::Sleep
             | Phase::Ship => {}
         }
@@ -282,6 +293,12 @@ impl Context<'_> {
                 self.item.size = Some(report.size.unwrap_or(Size::Medium));
                 let written = report.acceptance.filter(|text| !text.trim().is_empty());
                 self.item.acceptance = self.item.acceptance.take().or(written);
+            }
+            Some(Purpose::Note) if report.parts.len() > 1 && self.item.may_split() => {
+                self.item.notes.push((step, report.summary));
+                self.item.parts_to_make = report.parts;
+                self.item.was_split = true;
+                self.set_status(Status::Queued);
             }
             Some(Purpose::Note | Purpose::Change | Purpose::Fix) => {
                 self.item.notes.push((step, report.summary));

@@ -21,6 +21,8 @@ pub struct Run {
     /// The cause of the latest failures, and how many items in a row it ended.
     pub streak: Option<(String, u32)>,
     pub disk_low: bool,
+    /// What was red on the base when the run was started with `--allow-red`.
+    pub red: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +49,9 @@ pub struct Policy {
     pub checks: Vec<String>,
     pub budget: Budget,
     pub billing: Billing,
+    pub parallel_checks: usize,
+    /// Every item goes through the merge queue.
+    pub merges: bool,
 }
 
 impl Run {

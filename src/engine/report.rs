@@ -19,6 +19,10 @@ pub struct Report {
     pub size: Option<Size>,
     /// Only when asked for acceptance criteria.
     pub acceptance: Option<String>,
+    /// Only when offered: the task as a chain of smaller ones, in order.
+    #[serde(default)]
+    #[schemars(length(max = 12))]
+    pub parts: Vec<String>,
     /// Only from a review.
     #[serde(default)]
     pub findings: Vec<Finding>,

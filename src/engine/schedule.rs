@@ -4,7 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::flow::Need;
 use super::gate::Gate;
-use super::{Changes, Event, Item, ItemId, Mode, ProjectId, State, Status, WaitingOn};
+use super::{
+    Changes, Event, Item, ItemId, Mode, Order, ProjectId, Queue, State, Status, WaitingOn, Worker,
+};
 
 /// This many items in a row that end for one cause pause the project.
 const STREAK: u32 = 3;
@@ -14,12 +16,18 @@ impl State {
     /// Runs after every input, and leaves nothing that could move unmoved.
     pub(super) fn schedule(&mut self, now: Timestamp, changes: &mut Changes) {
         for id in self.ids(|item| item.not_before.is_some_and(|time| time <= now)) {
-            self.edit(id, now, changes).item.not_before = None;
+            let mut context = self.edit(id, now, changes);
+            context.item.not_before = None;
+            if matches!(context.item.status, Status::Waiting(WaitingOn::Checkout(_)))
+                && context.run.mode.is_running()
+            {
+                context.set_status(Status::Queued);
+            }
         }
         let projects: Vec<ProjectId> = self.projects.keys().copied().collect();
         loop {
             let before = changes.events.len();
-            self.settle_dependants(now, changes);
+            self.settle_families(now, changes);
             for project in &projects {
                 self.halt_if_due(*project, now, changes);
                 self.fill_slots(*project, now, changes);
@@ -46,6 +54,21 @@ impl State {
     fn is_released(&self, item: &Item, now: Timestamp) -> bool {
         let waits = item.held.as_ref().filter(|_| item.status == Status::Running);
         waits.is_some_and(|held| self.gate(item, now) != Gate::Shut(held.clone()))
+            || item.in_line_for.is_some_and(|queue| self.has_room(item.project, queue))
+    }
+
+    fn has_room(&self, project: ProjectId, queue: Queue) -> bool {
+        match queue {
+            Queue::Merge => !self.of(project).any(|item| item.landing.has_turn),
+            Queue::Checks => {
+                let checks = |worker: &&Worker| {
+                    matches!(worker.order, Some(Order::Check(_))) && !worker.quiet
+                };
+                let running =
+                    self.of(project).filter_map(|item| item.worker.as_ref()).filter(checks).count();
+                running < self.projects[&project].policy.parallel_checks
+            }
+        }
     }
 
     fn drive(&mut self, id: ItemId, now: Timestamp, changes: &mut Changes) {
@@ -59,6 +82,19 @@ impl State {
                     let rival = rival.map(|rival| rival.id);
                     self.edit(id, now, changes).prioritize(rival);
                 }
+                Need::Slot => {
+                    let taken: Vec<u32> =
+                        self.of(item.project).filter_map(|other| other.slot).collect();
+                    self.edit(id, now, changes).item.slot =
+                        (1..).find(|slot| !taken.contains(slot));
+                }
+                Need::Room(queue) => {
+                    let has_room = self.has_room(item.project, queue);
+                    self.edit(id, now, changes).queue_for(queue, has_room);
+                    if !has_room {
+                        return;
+                    }
+                }
                 Need::Permit => {
                     let gate = self.gate(item, now);
                     let waits = matches!(gate, Gate::Shut(_));
@@ -67,35 +103,6 @@ impl State {
                         return;
                     }
                 }
-            }
-        }
-    }
-
-    /// Tells dependants when what they build on has finished, or is going again.
-    fn settle_dependants(&mut self, now: Timestamp, changes: &mut Changes) {
-        for id in self.ids(Item::awaits_dependency) {
-            let item = &self.items[&id];
-            // A parent that is not held finished earlier, and its dependants were told then.
-            let Some(parent) = item.after.and_then(|parent| self.items.get(&parent)) else {
-                continue;
-            };
-            let (status, builds_on) = match (&parent.status, &parent.branch) {
-                (Status::Done, Some(branch)) => {
-                    (Status::Queued, vec![branch.name.clone(), branch.head.commit.clone()])
-                }
-                (Status::Failed(_) | Status::Cancelled, _) => {
-                    let ended = parent.status.name().into();
-                    (Status::Waiting(WaitingOn::Dependency { item: parent.id, ended }), Vec::new())
-                }
-                (Status::Waiting(WaitingOn::Dependency { .. }), _) => {
-                    (parent.status.clone(), Vec::new())
-                }
-                _ => (Status::Queued, Vec::new()),
-            };
-            if status != item.status || !builds_on.is_empty() {
-                let mut context = self.edit(id, now, changes);
-                context.item.builds_on = builds_on;
-                context.set_status(status);
             }
         }
     }
@@ -170,14 +177,6 @@ impl State {
     fn of(&self, project: ProjectId) -> impl Iterator<Item = &Item> {
         self.items.values().filter(move |item| item.project == project)
     }
-
-    /// The items that waiting ones build on, which the engine may no longer hold.
-    pub fn missing_parents(&self) -> Vec<ItemId> {
-        let waiting =
-            self.items.values().filter(|item| item.after.is_some() && item.builds_on.is_empty());
-        let untold = waiting.filter(|item| !matches!(item.status, Status::Waiting(_)));
-        untold.filter_map(|item| item.after).filter(|id| !self.items.contains_key(id)).collect()
-    }
 }
 
 impl Item {
@@ -188,11 +187,5 @@ impl Item {
 
     fn is_in_line(&self) -> bool {
         self.status == Status::Queued && !self.awaits_dependency()
-    }
-
-    fn awaits_dependency(&self) -> bool {
-        self.after.is_some()
-            && self.builds_on.is_empty()
-            && matches!(self.status, Status::Queued | Status::Waiting(WaitingOn::Dependency { .. }))
     }
 }

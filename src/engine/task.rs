@@ -33,6 +33,10 @@ pub fn branch_name(item: &Item) -> String {
     format!("midwatch/wrk-{:03}-{slug}", item.id.0).trim_end_matches('-').into()
 }
 
+pub fn rescue_reference(branch: &str) -> String {
+    format!("refs/midwatch/rescue/{}", branch.trim_start_matches("midwatch/"))
+}
+
 /// The text under an "Acceptance criteria" or "Done when" line, up to the next heading.
 pub fn acceptance_section(task: &str) -> Option<String> {
     let opens = |line: &str| {

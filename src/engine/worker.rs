@@ -10,6 +10,9 @@ use super::{
 
 /// The wait before each restart of an agent in a row. After the last, the item is stalled.
 const RESTART_SECONDS: [i64; 4] = [0, 2, 10, 30];
+/// After this many restarts in one attempt, a response no longer breaks the row. Otherwise a command
+/// that kills its agent would be asked for, and paid for, all night.
+const FREE_RESTARTS: u32 = 10;
 /// Runners that are lost in a row with no work done. The first few are replaced at once.
 const MAX_LOSSES: u32 = 20;
 const PROMPT_LOSSES: u32 = 3;
@@ -110,14 +113,26 @@ impl Context<'_> {
                 self.worker().session = Some(id);
             }
             Record::Estimated { spend, complete } => {
+                if complete && self.item.restarts < FREE_RESTARTS {
+                    self.item.crashes = 0;
+                }
                 if complete {
-                    (self.item.crashes, self.item.losses) = (0, 0);
+                    self.item.losses = 0;
                 }
                 self.estimated(spend);
             }
             Record::Settled(spend) => self.settled(spend),
             Record::Quota { quota, overage } => self.quota(quota, overage),
             Record::Worked(time) => self.item.worked += time,
+            Record::Detected(pinned) => {
+                if self.item.pinned.is_none() {
+                    self.decide(
+                        "pin-checks",
+                        format!("the project now has checks: {}", pinned.checks.join(", ")),
+                    );
+                    self.item.pinned = Some(pinned);
+                }
+            }
             Record::ContextFull => self.worker().context_full = true,
             Record::Denied { tool, input } => self.log(Event::Denied { tool, input }),
             Record::Rescued { reference } => {
@@ -203,10 +218,10 @@ impl Context<'_> {
 
     /// The agent exited or went silent. It is resumed, with no attempt spent.
     pub(super) fn crashed(&mut self, reason: String) {
-        self.item.crashes += 1;
+        (self.item.crashes, self.item.restarts) = (self.item.crashes + 1, self.item.restarts + 1);
         match RESTART_SECONDS.get(self.item.crashes as usize - 1) {
             Some(seconds) => self.restart_after(SignedDuration::from_secs(*seconds), reason),
-            None => self.stall(format!("{reason} ({} times in a row)", self.item.crashes)),
+            None => self.stall(format!("{reason} ({} times in one step)", self.item.restarts)),
         }
     }
 

@@ -41,6 +41,10 @@ pub struct Environment {
     pub tools: Variables,
     /// For the agent's own process only: its provider and login.
     pub provider: Variables,
+    /// For `setup` only: the logins of private package registries.
+    pub registries: Variables,
+    /// For signing a merge.
+    pub signing: Variables,
     pub tmux: PathBuf,
 }
 
@@ -60,6 +64,48 @@ pub fn for_tools(all: &Variables) -> Variables {
         known && !is_secret(&name) && !LEFT_BEHIND.split(' ').any(|prefix| name.starts_with(prefix))
     };
     all.iter().filter(|(name, _)| wanted(name)).map(|(k, v)| (k.clone(), v.clone())).collect()
+}
+
+pub fn for_registries(all: &Variables) -> Variables {
+    let prefixes = [
+        "NPM_",
+        "NODE_AUTH_",
+        "YARN_NPM_",
+        "CARGO_REGISTRIES_",
+        "UV_INDEX_",
+        "PIP_",
+        "POETRY_HTTP_BASIC_",
+    ];
+    let wanted = |name: &str| {
+        is_secret(name)
+            && prefixes.iter().any(|prefix| name.to_ascii_uppercase().starts_with(prefix))
+    };
+    all.iter().filter(|(name, _)| wanted(name)).map(|(k, v)| (k.clone(), v.clone())).collect()
+}
+
+/// With nobody present, a signer is given no way to ask for a passphrase, so it fails at once.
+pub fn for_signing(all: &Variables, person_is_present: bool) -> Variables {
+    let prompts = [
+        "GPG_TTY",
+        "TERM",
+        "DISPLAY",
+        "WAYLAND_DISPLAY",
+        "DBUS_SESSION_BUS_ADDRESS",
+        "SSH_ASKPASS",
+    ];
+    let names =
+        ["SSH_AUTH_SOCK", "GNUPGHOME"].iter().chain(prompts.iter().filter(|_| person_is_present));
+    let mut signing: Variables = [("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")]
+        .map(|(k, v)| (k.into(), v.into()))
+        .into();
+    signing.extend(
+        nix::unistd::ttyname(std::io::stdin())
+            .ok()
+            .filter(|_| person_is_present)
+            .map(|tty| ("GPG_TTY".into(), tty.display().to_string())),
+    );
+    signing.extend(names.filter_map(|name| Some((name.to_string(), all.get(*name)?.clone()))));
+    signing
 }
 
 pub fn is_secret(name: &str) -> bool {

@@ -52,6 +52,12 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
     }
 }
 
+/// Waits for the lock.
+pub async fn lock(path: &Path) -> Result<File> {
+    let file = append(path)?;
+    Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
+}
+
 /// Waits for a lock file to go, and removes it once it is too old for a live git to hold it.
 pub async fn remove_if_stale(lock: &Path) {
     const STALE: Duration = Duration::from_secs(2);

@@ -129,7 +129,17 @@ impl Home {
     }
 
     pub fn tmp(&self, key: &ItemKey) -> PathBuf {
-        shared_tmp().join(format!("mw-{}-{}", nix::unistd::geteuid(), key.0))
+        shared_tmp().join(format!("mw-{}-{}-{}", nix::unistd::geteuid(), &self.hash[..6], key.0))
+    }
+
+    /// The relays to `sandbox.ports`. Unlike `tmp`, it is read-only inside the sandbox.
+    pub fn relays(&self, key: &ItemKey) -> PathBuf {
+        self.tmp(key).with_extension("ports")
+    }
+
+    /// Build output that waits for the project's next worktree.
+    pub fn warm(&self, project: &Path) -> PathBuf {
+        self.root.join("warm").join(path_hash(project))
     }
 
     pub fn environment(&self, project: &Path) -> PathBuf {

@@ -56,6 +56,11 @@ impl Location {
         })
     }
 
+    /// The top of the checkout.
+    pub fn top(&self) -> &Path {
+        self.root.ancestors().nth(self.subfolder.components().count()).unwrap_or(&self.root)
+    }
+
     pub fn name(&self) -> String {
         self.root.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }

@@ -23,12 +23,24 @@ pub struct Confinement {
     /// Credentials that the user has opened, which the CLI would hide by itself.
     pub opened: Vec<PathBuf>,
     pub unix_sockets: bool,
+    /// Ports on the host's loopback that may be reached, and the folder of their relays.
+    pub ports: Vec<u16>,
+    pub relays: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Network {
     Open,
     Closed,
+}
+
+impl Confinement {
+    pub fn forward_arguments(&self) -> Vec<String> {
+        ["forward".into()]
+            .into_iter()
+            .chain(self.ports.iter().map(|port| format!("--port={port}")))
+            .collect()
+    }
 }
 
 /// Runs a command in the sandbox, since having the programs does not mean that they work.
@@ -70,22 +82,29 @@ impl Confinement {
                 command.args(["--ro-bind", "/dev/null"]).arg(path);
             }
         }
-        if self.unix_sockets {
+        let forwards = network == Network::Closed && !self.ports.is_empty();
+        if forwards {
+            // The forwarder needs sockets itself, so it puts the filter on the command alone.
+            command
+                .args(["--as-pid-1", "--"])
+                .arg(process::own_program()?)
+                .stdin(std::process::Stdio::null());
+            command.args(self.forward_arguments()).arg("--sockets").arg(&self.relays);
+            command.args((!self.unix_sockets).then_some("--seal"));
+        } else if self.unix_sockets {
             command.stdin(std::process::Stdio::null());
         } else {
-            command.args(["--seccomp", "0"]).stdin(no_unix_sockets()?);
+            command.args(["--seccomp", "0"]).stdin(as_pipe(no_unix_sockets()?)?);
         }
         command.args(["--", "/bin/sh", "-c"]).arg(format!("exec </dev/null; {script}"));
         Ok(command)
     }
 }
 
-/// A pipe that holds a seccomp filter. A read-only mount does not stop `connect`, and behind a
+/// A seccomp filter. A read-only mount does not stop `connect`, and behind a
 /// socket there may be a tmux, systemd or Docker that runs anything.
 #[cfg(target_os = "linux")]
-fn no_unix_sockets() -> Result<std::io::PipeReader> {
-    use std::io::Write;
-
+fn no_unix_sockets() -> Result<seccompiler::BpfProgram> {
     use nix::libc;
     use seccompiler::{
         BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -103,8 +122,25 @@ fn no_unix_sockets() -> Result<std::io::PipeReader> {
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let architecture = std::env::consts::ARCH.try_into()?;
     let filter = SeccompFilter::new(rules.collect(), SeccompAction::Allow, refuse, architecture)?;
+    Ok(BpfProgram::try_from(filter)?)
+}
+
+/// Bars Unix sockets to this thread and what it starts, and bars those from this process's memory.
+pub fn seal_this_thread() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        nix::sys::prctl::set_dumpable(false)?;
+        seccompiler::apply_filter(&no_unix_sockets()?)?;
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn as_pipe(filter: seccompiler::BpfProgram) -> Result<std::io::PipeReader> {
+    use std::io::Write;
+
     let mut bytes = Vec::new();
-    for instruction in BpfProgram::try_from(filter)? {
+    for instruction in filter {
         bytes.extend(instruction.code.to_ne_bytes());
         bytes.extend([instruction.jt, instruction.jf]);
         bytes.extend(instruction.k.to_ne_bytes());
@@ -127,6 +163,9 @@ impl Confinement {
         if network == Network::Open {
             profile += r#"(allow network* (remote ip "*:*") (local ip "*:*"))
                           (allow network-outbound (literal "/private/var/run/mDNSResponder"))"#;
+        }
+        for port in &self.ports {
+            profile += &format!(r#"(allow network-outbound (remote ip "localhost:{port}"))"#);
         }
         if self.unix_sockets {
             profile += "(allow network* (remote unix-socket) (local unix-socket))";

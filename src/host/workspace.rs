@@ -10,10 +10,10 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::files;
 use super::git::{Git, Worktree};
 use super::home::{Home, ItemKey};
 use super::project::Location;
+use super::{files, warm};
 
 /// Caches that no project wants committed, whether or not it ignores them.
 pub const CACHES: [&str; 8] = [
@@ -39,7 +39,8 @@ pub struct Places {
     state: PathBuf,
     aside: PathBuf,
     repository_lock: PathBuf,
-    common_dir: PathBuf,
+    location: Location,
+    warm: PathBuf,
 }
 
 /// Their absence means that the worktree was never finished.
@@ -49,6 +50,10 @@ struct Facts {
     branch: String,
     /// Present once `copy` and `setup` have succeeded.
     known: Option<Known>,
+    /// They are read-only, because an edit in one would be in no commit.
+    submodules: Vec<PathBuf>,
+    /// What `setup` last ran as, and the hash of each package manifest after it.
+    set_up: Option<(String, BTreeMap<PathBuf, String>)>,
 }
 
 /// What is in the worktree and is not the agent's work.
@@ -69,8 +74,13 @@ impl Places {
             state: home.item(key),
             aside: home.aside(key),
             repository_lock: home.repository_lock(&location.git_dir),
-            common_dir: location.git_dir.clone(),
+            location: location.clone(),
+            warm: home.warm(&location.root),
         }
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.worktree.join(&self.location.subfolder)
     }
 
     fn facts(&self) -> PathBuf {
@@ -94,7 +104,7 @@ impl Workspace {
     }
 
     pub async fn clear_stale_locks(&self) {
-        self.worktree.clear_stale_locks(&self.places.common_dir).await;
+        self.worktree.clear_stale_locks(&self.places.location.git_dir).await;
     }
 
     pub async fn existing(places: &Places, git: &Git) -> Result<Option<Workspace>> {
@@ -108,18 +118,26 @@ impl Workspace {
         std::fs::remove_file(places.facts()).ok();
         // A kill may have left half a checkout, and a lock on its branch. No agent has been in it.
         std::fs::remove_dir_all(&places.worktree).ok();
-        files::remove_if_stale(&places.common_dir.join(format!("refs/heads/{branch}.lock"))).await;
+        files::remove_if_stale(&places.location.git_dir.join(format!("refs/heads/{branch}.lock")))
+            .await;
         let git_dir = {
             // Two `git worktree add` at once read each other's half-written files.
-            let lock = files::append(&places.repository_lock)?;
-            let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
-            Worktree::forget_half_made(&places.common_dir);
+            let _lock = files::lock(&places.repository_lock).await?;
+            Worktree::forget_half_made(&places.location.git_dir);
             git.add_worktree(&places.worktree, branch, start).await?
         };
-        let workspace =
-            Workspace::load(places, git, Facts { git_dir, branch: branch.into(), known: None })
-                .await;
+        warm::take(&places.warm, &places.folder());
+        let facts = Facts {
+            git_dir,
+            branch: branch.into(),
+            known: None,
+            submodules: Vec::new(),
+            set_up: None,
+        };
+        let mut workspace = Workspace::load(places, git, facts).await;
         workspace.worktree.fill().await?;
+        let checkout = workspace.places.location.top();
+        workspace.facts.submodules = workspace.worktree.fill_submodules(git, checkout).await?;
         files::replace(&workspace.places.facts(), serde_json::to_vec(&workspace.facts)?)?;
         Ok(workspace)
     }
@@ -162,9 +180,55 @@ impl Workspace {
     }
 
     /// A command step's ignored files are generated too. Its other changes are about to be committed.
-    pub async fn keep_generated(&mut self) -> Result<()> {
-        self.worktree.keep_ignored().await?;
+    pub async fn keep_generated(&mut self, except: &[PathBuf]) -> Result<()> {
+        self.worktree.keep_ignored(except).await?;
         self.remember()
+    }
+
+    pub fn submodules(&self) -> &[PathBuf] {
+        &self.facts.submodules
+    }
+
+    /// Notes that `setup` has just run as `recipe`, or with `None`, that it must run again.
+    pub async fn stamp(&mut self, recipe: Option<String>) -> Result<()> {
+        let files = if recipe.is_some() { self.worktree.files().await? } else { Vec::new() };
+        let made = self.worktree.known.from_setup.keys().cloned();
+        let hashes = files
+            .into_iter()
+            .chain(made)
+            .filter(|path| is_manifest(path))
+            .map(|path| (path.clone(), self.hash(&path)));
+        self.facts.set_up = recipe.zip(Some(hashes.collect()));
+        files::replace(&self.places.facts(), serde_json::to_vec(&self.facts)?)
+    }
+
+    pub fn is_set_up(&self, recipe: &str, changed: &[PathBuf]) -> bool {
+        self.facts.set_up.as_ref().is_some_and(|(ran, hashes)| {
+            ran == recipe
+                && hashes.iter().all(|(path, hash)| self.hash(path) == *hash)
+                && changed.iter().all(|path| !is_manifest(path) || hashes.contains_key(path))
+        })
+    }
+
+    /// Only of a plain file: a link or a pipe could lead anywhere, or never end.
+    fn hash(&self, path: &Path) -> String {
+        let file = self.places.worktree.join(path);
+        let content = file
+            .symlink_metadata()
+            .ok()
+            .filter(|found| found.is_file())
+            .and_then(|_| std::fs::read(file).ok());
+        files::short_hash(&content.unwrap_or_default())
+    }
+
+    /// Passes the build output on to the project's next worktree.
+    pub async fn hand_on_builds(&mut self) -> Result<()> {
+        self.stamp(None).await?;
+        let (tracked, subfolder) = (self.worktree.files().await?, &self.places.location.subfolder);
+        let is_tracked =
+            |name: &str| tracked.iter().any(|path| path.starts_with(subfolder.join(name)));
+        warm::give(&self.places.warm, &self.places.folder(), is_tracked);
+        Ok(())
     }
 
     fn remember(&mut self) -> Result<()> {
@@ -180,6 +244,11 @@ impl Workspace {
         if self.is_prepared() {
             self.worktree.empty().await?;
         }
+        self.delete()
+    }
+
+    /// With nothing saved. Only for a worktree that no agent has been in.
+    pub fn delete(self) -> Result<()> {
         std::fs::remove_file(self.places.facts())?;
         let remove = |path: &Path| {
             std::fs::remove_dir_all(path)
@@ -192,4 +261,12 @@ impl Workspace {
 /// A gitignore line that matches exactly this path.
 fn ignore_pattern(path: &Path) -> String {
     format!("/{}\n", crate::text::escaped(&path.to_string_lossy(), "*?[]\\ ").replace('\n', "?"))
+}
+
+fn is_manifest(path: &Path) -> bool {
+    let names = "Cargo.toml Cargo.lock package.json package-lock.json pnpm-lock.yaml pnpm-workspace.yaml yarn.lock \
+                 pyproject.toml uv.lock poetry.lock setup.py setup.cfg go.mod go.sum Gemfile composer.json pom.xml";
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_list = path.to_string_lossy().contains("requirements") && name.ends_with(".txt");
+    path.to_str().is_some() && (is_list || names.split(' ').any(|known| name == known))
 }

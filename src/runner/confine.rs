@@ -38,9 +38,14 @@ impl Runner {
         let credentials = CREDENTIALS.iter().map(|name| user_home.join(name)).chain([login]);
         let mut hidden = vec![self.home.state(), Home::all_sockets()];
         hidden.extend(credentials.filter(|path| is_hidden(path)));
+        let submodules =
+            self.workspace.as_ref().map_or(&[][..], |workspace| workspace.submodules());
         Confinement {
             writable: [own, expand(&site.config.sandbox.allow_write)].concat(),
-            read_only: vec![site.location.git_dir.clone(), worktree.join(".git")],
+            read_only: [&[site.location.git_dir.clone(), worktree.join(".git")], submodules]
+                .concat(),
+            ports: site.config.sandbox.ports.clone(),
+            relays: self.home.relays(&self.key),
             hidden,
             opened,
             unix_sockets: site.config.sandbox.unix_sockets,
@@ -54,6 +59,7 @@ impl Runner {
         variables.retain(|name, _| !caches.keys().any(|cache| cache.eq_ignore_ascii_case(name)));
         variables.extend(caches);
         variables.insert("TMPDIR".into(), self.home.tmp(&self.key).display().to_string());
+        variables.insert("MIDWATCH_SLOT".into(), site.slot.to_string());
         variables.extend(site.config.env.clone());
         variables
     }

@@ -7,9 +7,10 @@ use anyhow::Result;
 
 use super::Runner;
 use super::protocol::{Job, Site};
+use super::setup::SetUp;
 use super::transcript::{Kind, Transcript};
-use crate::engine::{Outcome, Progress, Record, ReportStatus, Snapshot, TurnEnd};
-use crate::host::git::{Committed, Git, MAX_FILE_BYTES, Staged};
+use crate::engine::{Outcome, Progress, Record, ReportStatus, TurnEnd};
+use crate::host::git::Git;
 use crate::host::sandbox::Network;
 use crate::host::{disk, files};
 use crate::text;
@@ -27,7 +28,10 @@ impl Runner {
         let mut result = self.try_once(site, job).await;
         self.idle_since = Instant::now();
         // Another git, such as an editor's, may have held a lock for a moment.
-        let uses_git = matches!(job, Job::Commit { .. } | Job::Restore { .. } | Job::TakeStock);
+        let uses_git = matches!(
+            job,
+            Job::Commit(_) | Job::Integrate { .. } | Job::Restore { .. } | Job::TakeStock
+        );
         for _ in 0..GIT_RETRIES {
             if let Some(workspace) = self.workspace.as_ref().filter(|_| uses_git && result.is_err())
             {
@@ -40,7 +44,9 @@ impl Runner {
             Some(Outcome::Broke(format!("{error:#}")))
         })?;
         let is_bad = match &outcome {
-            Outcome::Broke(_) | Outcome::Turn(TurnEnd::Crashed(_) | TurnEnd::Failed(_)) => true,
+            Outcome::Uncommittable(_)
+            | Outcome::Broke(_)
+            | Outcome::Turn(TurnEnd::Crashed(_) | TurnEnd::Failed(_)) => true,
             Outcome::Turn(TurnEnd::Report(report)) => report.status != ReportStatus::Done,
             Outcome::Ran(result) => result.exit != Some(0),
             Outcome::Checked(results) => results.iter().any(|result| result.exit != Some(0)),
@@ -60,16 +66,31 @@ impl Runner {
             Job::Locate { branch, bases } => {
                 let git = site.git()?;
                 let (base_name, base) = git.base(bases).await?;
-                Outcome::Located { branch: git.free_branch(branch).await?, base_name, base }
+                let trunk = if bases == site.config.base.as_slice() {
+                    base_name.clone()
+                } else {
+                    git.base(site.config.base.as_slice()).await?.0
+                };
+                Outcome::Located { branch: git.free_branch(branch).await?, base_name, base, trunk }
             }
             Job::Open { branch, start } => return self.open(site, branch, start).await,
             Job::Turn(turn) => return self.turn(site, turn).await,
             Job::Command(command) => {
                 let result = self.shell(site, command, Network::Closed).await?;
-                self.workspace()?.keep_generated().await?;
+                self.workspace()?.keep_generated(&[]).await?;
                 return Ok(result.map(Outcome::Ran));
             }
-            Job::Commit { message, head } => self.commit(staged, message, head).await?,
+            Job::Commit(commit) => return self.commit(site, staged, commit).await,
+            Job::Integrate { name, head } => {
+                Outcome::Integrated(self.worktree()?.integrate(name, head).await?)
+            }
+            Job::Land { trunk, onto, head, message } => {
+                let git = site.git()?.with_identity().await?;
+                Outcome::Landed(
+                    git.land(trunk, onto, head, message, &site.captured.environment.signing)
+                        .await?,
+                )
+            }
             Job::Check { commands, commit } => {
                 if !undisturbed {
                     self.restore(commit).await?;
@@ -80,35 +101,12 @@ impl Runner {
             Job::Survey { base, head } => {
                 Outcome::Surveyed(self.worktree()?.survey(base, head).await?)
             }
-            Job::TakeStock => Outcome::TookStock(self.take_stock().await?),
+            Job::TakeStock => return Ok(self.take_stock(site).await?.map(Outcome::TookStock)),
             Job::Write { file, content } => {
                 write_view(&site.location.views(), file, content)?;
                 Outcome::Written
             }
         }))
-    }
-
-    async fn commit(
-        &mut self,
-        staged: Option<Staged>,
-        message: &str,
-        head: &Snapshot,
-    ) -> Result<Outcome> {
-        let worktree = self.worktree()?;
-        let staged = match staged {
-            Some(staged) => staged,
-            None => worktree.clone().stage().await?,
-        };
-        Ok(match worktree.commit(staged, message, head).await? {
-            Committed::Head(head, left_out) => {
-                self.left_out(&left_out)?;
-                Outcome::Committed(head)
-            }
-            Committed::NestedRepository(path) => Outcome::Uncommittable(format!(
-                "{0} holds a git repository of its own, so its files cannot be committed. Remove {0}.git",
-                path.display()
-            )),
-        })
     }
 
     async fn restore(&mut self, commit: &str) -> Result<bool> {
@@ -119,23 +117,19 @@ impl Runner {
         Ok(changed)
     }
 
-    async fn check(&mut self, site: &Site, commands: &[String]) -> Result<Option<Outcome>> {
-        let mut results = Some(Vec::new());
-        for command in commands {
-            let result = self.shell(site, command, Network::Closed).await?;
-            let passed = result.as_ref().is_some_and(|result| result.exit == Some(0));
-            // Each check judges the commit, and not what an earlier check made of it.
-            self.workspace()?.tidy().await?;
-            results = results.zip(result).map(|(earlier, result)| [earlier, vec![result]].concat());
-            if !passed {
-                break;
-            }
-        }
-        Ok(results.map(Outcome::Checked))
-    }
-
-    async fn take_stock(&mut self) -> Result<Progress> {
+    async fn take_stock(&mut self, site: &Site) -> Result<Option<Progress>> {
         let (tree, changed) = self.worktree()?.rescue().await?;
+        let site = &self.with_detected(site)?;
+        let setup = match self.set_up_again(site, &changed).await? {
+            None => None,
+            Some(SetUp::Done) => {
+                Some("midwatch has run `setup` again, and the dependencies are installed.".into())
+            }
+            Some(SetUp::Failed(why)) => {
+                Some(format!("midwatch ran `setup` again, and it failed: {why}"))
+            }
+            Some(SetUp::GivenUp) => return Ok(None),
+        };
         let entries = Transcript::read(&self.home.item(&self.key));
         let own =
             entries.iter().rev().filter(|entry| matches!(entry.kind, Kind::Said | Kind::Tool));
@@ -146,18 +140,7 @@ impl Runner {
         recent.reverse();
         let changed =
             changed.iter().take(MAX_LISTED).map(|path| path.display().to_string()).collect();
-        Ok(Progress { tree, changed, recent })
-    }
-
-    fn left_out(&mut self, paths: &[String]) -> Result<()> {
-        if paths.is_empty() {
-            return Ok(());
-        }
-        let (names, folder) = (text::one_line(&paths.join(", "), 300), self.home.aside(&self.key));
-        let why = format!("ignored by git, or over {} MiB", MAX_FILE_BYTES >> 20);
-        let text = format!("leaves out {names} ({why}; moved to {})", folder.display());
-        self.out.show(Kind::Error, &format!("the commit {text}"));
-        self.out.note(&Record::LeftOut(text))
+        Ok(Some(Progress { tree, changed, recent, setup }))
     }
 
     pub(super) fn rescued(&mut self) -> Result<()> {

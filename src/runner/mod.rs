@@ -10,10 +10,13 @@ mod jobs;
 mod output;
 pub mod protocol;
 mod session;
+mod setup;
 mod shell;
 pub mod spool;
 pub mod transcript;
+pub mod trial;
 mod turn;
+mod verify;
 mod watch;
 mod workspace;
 
@@ -78,19 +81,7 @@ pub async fn run(home: Home, key: ItemKey, launch: LaunchId) -> Result<()> {
 
     let socket = home.runner_socket(&launch);
     tokio::spawn(listen(UnixListener::bind(&socket)?, tell, rung));
-    let mut runner = Runner {
-        home,
-        key,
-        launch,
-        spool,
-        out,
-        told,
-        bell,
-        agent: None,
-        staged: None,
-        idle_since: std::time::Instant::now(),
-        workspace: None,
-    };
+    let mut runner = Runner::new(home, key, launch, spool, out, told, bell);
     let served = runner.serve().await;
     let ended = runner.end_agent().await;
     std::fs::remove_file(socket).ok();
@@ -175,6 +166,37 @@ async fn stopped(mut told: Receiver<Told>) {
 }
 
 impl Runner {
+    fn new(
+        home: Home,
+        key: ItemKey,
+        launch: LaunchId,
+        spool: Spool,
+        out: Output,
+        told: Receiver<Told>,
+        bell: Sender<()>,
+    ) -> Runner {
+        let idle_since = std::time::Instant::now();
+        Runner {
+            home,
+            key,
+            launch,
+            spool,
+            out,
+            told,
+            bell,
+            agent: None,
+            staged: None,
+            idle_since,
+            workspace: None,
+        }
+    }
+
+    fn remove_scratch(&self) {
+        for folder in [self.home.tmp(&self.key), self.home.relays(&self.key)] {
+            std::fs::remove_dir_all(folder).ok();
+        }
+    }
+
     async fn serve(&mut self) -> Result<()> {
         let mut last = OrderId::default();
         loop {
@@ -223,7 +245,7 @@ impl Runner {
             self.out
                 .note(&Record::Warning(format!("the worktree was left as it is: {error:#}")))?;
         }
-        std::fs::remove_dir_all(self.home.tmp(&self.key)).ok();
+        self.remove_scratch();
         self.out.record(&Record::Closed(ending))
     }
 

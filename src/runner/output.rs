@@ -26,6 +26,7 @@ pub struct Output {
     transcript: Transcript,
     pane: SyncSender<Entry>,
     secrets: Vec<String>,
+    headings_only: bool,
 }
 
 impl Output {
@@ -35,11 +36,19 @@ impl Output {
         std::thread::spawn(move || {
             entries.iter().try_for_each(|entry| writeln!(std::io::stdout(), "{}", entry.render()))
         });
-        Output { spool, bell, transcript, pane, secrets: Vec::new() }
+        Output { spool, bell, transcript, pane, secrets: Vec::new(), headings_only: false }
+    }
+
+    /// For a runner in the user's own terminal, which shows only what it is doing.
+    pub fn with_headings_only(self) -> Output {
+        Output { headings_only: true, ..self }
     }
 
     pub fn learn_secrets(&mut self, site: &Site) {
-        for (name, value) in site.captured.environment.provider.iter().chain(&site.config.env) {
+        let environment = &site.captured.environment;
+        for (name, value) in
+            [&environment.provider, &environment.registries, &site.config.env].into_iter().flatten()
+        {
             if is_secret(name) && value.len() >= SHORTEST_SECRET && !self.secrets.contains(value) {
                 self.secrets.push(value.clone());
             }
@@ -90,6 +99,11 @@ impl Output {
         };
         // Work goes on without its transcript.
         self.transcript.write(&entry).ok();
-        self.pane.try_send(entry).ok();
+        if !self.headings_only {
+            self.pane.try_send(entry).ok();
+        } else if kind == Kind::Heading {
+            writeln!(std::io::stderr(), "Trying the base: {}", text::one_line(&entry.text, 100))
+                .ok();
+        }
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::claude::carry::Carried;
 use crate::config::Config;
-use crate::engine::{Allowance, Billing, Effort, Ending, OrderId, SessionId, Snapshot};
+use crate::engine::{Allowance, Billing, Conflict, Effort, Ending, OrderId, SessionId, Snapshot};
 use crate::host::environment::Environment;
 use crate::host::files;
 use crate::host::home::Home;
@@ -36,6 +36,8 @@ pub struct Site {
     pub location: Location,
     pub config: Config,
     pub captured: Captured,
+    /// `MIDWATCH_SLOT`. A trial's is 0.
+    pub slot: u32,
 }
 
 /// What `run` took from the user's shell and home. It holds secrets, so it is kept in an
@@ -54,12 +56,21 @@ pub enum Job {
     Open { branch: String, start: String },
     Turn(Turn),
     Command(String),
-    Commit { message: String, head: Snapshot },
+    Commit(Commit),
+    Integrate { name: String, head: Snapshot },
+    Land { trunk: String, onto: String, head: Snapshot, message: String },
     Check { commands: Vec<String>, commit: String },
     Restore { commit: String },
     Survey { base: String, head: String },
     TakeStock,
     Write { file: PathBuf, content: String },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Commit {
+    pub message: String,
+    pub head: Snapshot,
+    pub conflict: Option<Conflict>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

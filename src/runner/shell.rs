@@ -15,9 +15,9 @@ use super::transcript::Kind;
 use super::{Runner, stopped};
 use crate::config::Profile;
 use crate::engine::CheckResult;
-use crate::host::lines;
 use crate::host::process::{self, LAUNCH_VARIABLE, Sweep};
 use crate::host::sandbox::Network;
+use crate::host::{forward, lines};
 use crate::text;
 
 /// How much of a command's output goes back to the agent.
@@ -43,6 +43,12 @@ impl Runner {
         self.out.show(Kind::Heading, &format!("$ {script}"));
         let confined = site.config.permissions == Profile::Sandbox;
         let mark = process::mark(&self.launch, "command");
+        let ports = if confined && network == Network::Closed {
+            &site.config.sandbox.ports[..]
+        } else {
+            &[]
+        };
+        let _relays = forward::serve(&self.home.relays(&self.key), ports)?;
         let started = Instant::now();
         let (mut child, output) = self.spawn(site, script, network, &mark)?;
         let recorded = if confined { None } else { child.id().and_then(process::identify) };
@@ -81,7 +87,7 @@ impl Runner {
             ));
         }
         let output = text::harmless(&text::tail(&Vec::from(tail.lines).join("\n"), TAIL_BYTES));
-        let result = CheckResult { command: script.into(), exit, millis, output };
+        let result = CheckResult { command: script.into(), exit, millis, flaky: false, output };
         if let Some(failure) = (CheckResult { output: String::new(), ..result.clone() }).failure() {
             self.out.show(Kind::Error, &failure);
         }
@@ -106,6 +112,9 @@ impl Runner {
         let (reader, writer) = std::io::pipe()?;
         command.stdout(writer.try_clone()?).stderr(writer);
         command.env_clear().envs(self.variables(site)).env(LAUNCH_VARIABLE, mark);
+        if network == Network::Open {
+            command.envs(&site.captured.environment.registries);
+        }
         let child = command.current_dir(self.folder(site)).process_group(0).spawn();
         let child = child.with_context(|| format!("cannot start `{script}`"))?;
         Ok((child, pipe::Receiver::from_owned_fd(reader.into())?))

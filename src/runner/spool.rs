@@ -21,7 +21,11 @@ pub struct Spool {
 
 impl Spool {
     pub fn of(home: &Home, launch: &LaunchId) -> Spool {
-        Spool { folder: home.launches().join(&launch.0), launch: launch.clone() }
+        Spool::in_folder(home.launches().join(&launch.0), launch)
+    }
+
+    pub fn in_folder(folder: PathBuf, launch: &LaunchId) -> Spool {
+        Spool { folder, launch: launch.clone() }
     }
 
     pub fn all(home: &Home) -> Vec<LaunchId> {

@@ -1,15 +1,15 @@
-//! Opening the item's worktree, with `copy` and `setup`, and leaving it.
+//! Opening the item's worktree, and leaving it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
 use super::Runner;
 use super::protocol::Site;
+use super::setup::SetUp;
 use super::transcript::Kind;
 use crate::engine::{Ending, Outcome};
-use crate::host::git::{Git, Worktree};
-use crate::host::sandbox::Network;
+use crate::host::git::Worktree;
 use crate::host::workspace::{Places, Workspace};
 use crate::host::{files, home};
 
@@ -37,43 +37,33 @@ impl Runner {
             site.git()?.with_identity().await?,
             Places::new(&self.home, &self.key, &site.location),
         );
-        home::create_owned_dir(&self.home.tmp(&self.key))?;
+        self.make_scratch()?;
         self.prepare_cache(site)?;
         self.workspace = Workspace::existing(&places, &git).await?;
         if self.workspace.is_none() {
-            self.out.show(Kind::Heading, &format!("making a worktree for {branch}"));
+            self.out.show(Kind::Heading, "making a fresh worktree");
             self.workspace = Some(Workspace::create(places, &git, branch, start).await?);
         }
         let head = self.worktree()?.take_branch().await?;
-        let ready = self.workspace()?.is_prepared() || self.prepare(site, &git).await?;
-        Ok(ready.then_some(Outcome::Opened { head }))
+        let set_up = match self.workspace()?.is_prepared() {
+            false => self.prepare(site, &git).await?,
+            // It may fail because of the agent's unfinished edit, which the agent can put right.
+            true => self
+                .set_up_again(site, &[])
+                .await?
+                .filter(|result| !matches!(result, SetUp::Failed(_)))
+                .unwrap_or(SetUp::Done),
+        };
+        match set_up {
+            SetUp::Done => Ok(Some(Outcome::Opened { head })),
+            SetUp::Failed(why) => bail!("setup failed: {why}"),
+            SetUp::GivenUp => Ok(None),
+        }
     }
 
-    /// Copies files in and runs `setup`. Returns false if the runner must stop first.
-    async fn prepare(&mut self, site: &Site, git: &Git) -> Result<bool> {
-        let (folder, subfolder) = (self.folder(site), &site.location.subfolder);
-        if !folder.is_dir() {
-            bail!("the base has no folder {}. Commit it first", subfolder.display());
-        }
-        let mut copied = Vec::new();
-        for name in &site.config.copy {
-            let done = copy(&site.location.root.join(name), &folder.join(name));
-            done.with_context(|| {
-                format!("cannot copy {name}, which `copy` in midwatch.yaml names")
-            })?;
-            copied.push(subfolder.join(name.trim_start_matches("./")));
-        }
-        for command in &site.config.setup {
-            let Some(result) = self.shell(site, command, Network::Open).await? else {
-                return Ok(false);
-            };
-            if let Some(failure) = result.failure() {
-                bail!("setup failed: {failure}");
-            }
-        }
-        let build_output = folder.join("Cargo.toml").exists().then(|| subfolder.join("target/"));
-        self.workspace()?.prepared(git, copied, Vec::from_iter(build_output)).await?;
-        Ok(true)
+    fn make_scratch(&self) -> Result<()> {
+        home::create_owned_dir(&self.home.tmp(&self.key))
+            .and(home::create_owned_dir(&self.home.relays(&self.key)))
     }
 
     /// Cargo keeps its settings beside its cache, so a private cache needs a link to them.
@@ -87,7 +77,9 @@ impl Runner {
             .map_or_else(|| environment.user_home().join(".cargo"), PathBuf::from);
         // Only in a folder made just now: an agent could have made an older one a link.
         if std::fs::create_dir(cache.join("cargo")).is_ok() {
-            std::os::unix::fs::symlink(own.join("config.toml"), cache.join("cargo/config.toml"))?;
+            for name in ["config.toml", "credentials.toml"] {
+                std::os::unix::fs::symlink(own.join(name), cache.join("cargo").join(name))?;
+            }
         }
         Ok(())
     }
@@ -100,7 +92,9 @@ impl Runner {
         }
         let Some(workspace) = &self.workspace else { return Ok(()) };
         workspace.clear_stale_locks().await;
-        if workspace.is_prepared()
+        let is_trial = site.slot == 0;
+        if !is_trial
+            && workspace.is_prepared()
             && (ending == Ending::GiveUp || workspace.worktree.has_changes().await?)
         {
             workspace.worktree.rescue().await?;
@@ -109,20 +103,11 @@ impl Runner {
         if ending != Ending::Save {
             self.worktree()?.release_branch().await?;
         }
+        self.make_scratch()?;
+        self.tear_down(site).await?;
+        if ending == Ending::Release && self.workspace()?.is_prepared() {
+            self.workspace()?.hand_on_builds().await?;
+        }
         Ok(())
     }
-}
-
-fn copy(from: &Path, to: &Path) -> Result<()> {
-    if from.is_dir() {
-        return from.read_dir()?.try_for_each(|entry| {
-            let name = entry?.file_name();
-            copy(&from.join(&name), &to.join(&name))
-        });
-    }
-    to.parent().map(std::fs::create_dir_all).transpose()?;
-    // The base may have a link there, which a copy would write through.
-    std::fs::remove_file(to).ok();
-    std::fs::copy(from, to)?;
-    Ok(())
 }

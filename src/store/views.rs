@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Event, Item, ItemId, LaunchId, SessionId, Size, WorkerState};
+use crate::engine::{
+    Event, Item, ItemId, LaunchId, Queue, SessionId, Size, Status, WaitingOn, WorkerState,
+};
 use crate::host::home::{Home, ItemKey};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +38,12 @@ pub struct ItemView {
     /// When what holds the item is expected to end.
     pub until: Option<Timestamp>,
     pub rescue: Option<String>,
+    /// Checks that failed and then passed on one tree.
+    pub flaky: Vec<String>,
+    pub merged: bool,
+    /// Whether `merge --all` takes it.
+    pub mergeable: bool,
+    pub part_of: Option<ItemId>,
     pub flags: Vec<String>,
     pub size: Option<Size>,
     pub priority: i32,
@@ -66,6 +74,12 @@ pub struct EventView {
 
 impl ItemView {
     pub fn of(item: &Item, project: PathBuf, home: &Home) -> ItemView {
+        let is_ready =
+            matches!(item.status, Status::Done | Status::Waiting(WaitingOn::Checkout(_)));
+        let in_line = item.in_line_for.map(|queue| match queue {
+            Queue::Checks => "waits for its turn to run the checks".into(),
+            Queue::Merge => "waits for its turn to be merged".into(),
+        });
         let (stage, step) = item.step().stage_and_step();
         ItemView {
             id: item.id,
@@ -87,9 +101,17 @@ impl ItemView {
             cost_usd: round_usd(item.spent().usd),
             tokens: item.spent().tokens,
             cost_estimated: item.cost_estimated,
-            reason: item.status.reason().or(item.held.as_ref().map(|held| held.why.clone())),
+            reason: item
+                .status
+                .reason()
+                .or(item.held.as_ref().map(|held| held.why.clone()))
+                .or(in_line),
             until: item.held.as_ref().and_then(|held| held.until).or(item.not_before),
             rescue: item.rescue.clone(),
+            flaky: item.flaky.clone(),
+            merged: item.landing.merged,
+            mergeable: is_ready && !item.landing.merged && item.part_of.is_none(),
+            part_of: item.part_of,
             flags: item.flags(),
             size: item.size,
             priority: item.spec.priority,

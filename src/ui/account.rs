@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::describe;
 use crate::config::Budget;
-use crate::engine::{Account, Billing, Cooldown, Usage};
+use crate::engine::{Account, Billing, Cause, Cooldown, Usage};
 use crate::store::round_usd;
 
 pub const LIST_PRICES: &str =
-    "On a subscription, dollars are list-price equivalents and not charges.";
+    "On a subscription, dollars are list-price equivalents. Only overage is charged.";
 
 /// The cooldowns that still hold. One that has passed is stored until a request shows it is over.
 pub fn cooldowns(account: &Account) -> impl Iterator<Item = &Cooldown> {
@@ -36,12 +36,18 @@ pub fn json(account: &Account) -> Value {
     })
 }
 
-pub fn lines(account: &Account, billings: &[Billing]) -> Vec<String> {
+pub fn lines(account: &Account) -> Vec<String> {
     let (now, mut lines) = (Timestamp::now(), Vec::new());
-    let (day, subscribed) =
-        (account.ledger.last_day(now), billings.contains(&Billing::Subscription));
+    let day = account.ledger.last_day(now);
     if day.usd > 0.0 {
-        let billed = if subscribed { LIST_PRICES } else { "Billed per token." };
+        let billed = match account.ledger.billed_usd(now) {
+            usd if usd >= day.usd - 1e-6 => "Billed per token.".into(),
+            usd if usd > 1e-6 => format!(
+                "{} of it is billed per token, and the rest is a subscription's, at list prices.",
+                describe::dollars(usd)
+            ),
+            _ => LIST_PRICES.into(),
+        };
         lines.push(format!(
             "Last 24 hours: {}, {} tokens. {billed}",
             describe::dollars(day.usd),
@@ -62,12 +68,17 @@ pub fn lines(account: &Account, billings: &[Billing]) -> Vec<String> {
     for cooldown in cooldowns(account) {
         let model =
             cooldown.outage.model.iter().map(|model| format!(" for {model}")).collect::<String>();
+        let price = if cooldown.outage.cause == Cause::Overage {
+            ", which may cost one paid response"
+        } else {
+            ""
+        };
         let why = crate::text::harmless(&describe::waiting(
             &cooldown.outage.explain(),
             Some(cooldown.until),
         ));
         lines.push(
-            style(format!("Cooling down{model} {why}. `midwatch resume` tries now."))
+            style(format!("Cooling down{model} {why}. `midwatch resume` tries now{price}."))
                 .yellow()
                 .to_string(),
         );

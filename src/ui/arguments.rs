@@ -66,6 +66,29 @@ pub enum Verb {
     },
     /// Give an item up. Its branch and files are kept
     Cancel { id: ItemId },
+    /// Show what an item's branch changes
+    Diff {
+        id: ItemId,
+        /// Only the files and their sizes
+        #[arg(long)]
+        stat: bool,
+    },
+    /// Reopen a finished, failed or blocked item on its branch, with a further request
+    Revise {
+        id: ItemId,
+        /// What to change, or - to read it from stdin
+        text: String,
+    },
+    /// Delete an item's branch and worktree. A rescue ref keeps the work
+    Discard { id: ItemId },
+    /// Bring items up to date, check them and fast-forward the base, one at a time
+    Merge {
+        #[arg(value_name = "ID", required_unless_present = "all")]
+        ids: Vec<ItemId>,
+        /// Every finished item of this project
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
     /// End this project's workers and pause its items
     #[command(visible_alias = "dismiss")]
     Stop {
@@ -101,6 +124,17 @@ pub enum Verb {
 
     #[command(hide = true)]
     Runner { item: String, launch: String },
+    #[command(hide = true)]
+    Forward {
+        #[arg(long)]
+        port: Vec<u16>,
+        #[arg(long)]
+        sockets: Option<PathBuf>,
+        #[arg(long)]
+        seal: bool,
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
     #[command(hide = true)]
     Overview { project: u32 },
     #[command(hide = true)]
@@ -140,6 +174,12 @@ pub struct Run {
     /// Wind down and save work by this local time, such as 07:00
     #[arg(long, value_name = "HH:MM", value_parser = clock_time)]
     pub until: Option<Time>,
+    /// Start even though the checks fail on the base. The agent is told, and must make them pass
+    #[arg(long)]
+    pub allow_red: bool,
+    /// In an empty folder, make the repository without asking
+    #[arg(long, short)]
+    pub yes: bool,
     /// Start the work and return
     #[arg(long)]
     pub detach: bool,

@@ -5,26 +5,22 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::place::{self, Configured, Place};
+use super::preflight::Present;
 use super::{describe, history, preflight, print};
 use crate::daemon::client;
 use crate::daemon::protocol::{ItemAction, ProjectAction, Request};
 use crate::engine::{ItemId, ProjectId};
-use crate::store::{Store, WorkerView};
+use crate::store::{ProjectRow, Store, WorkerView};
 
 const WIND_DOWN: Duration = Duration::from_secs(30);
 
 pub async fn item(place: &Place, id: ItemId, action: ItemAction) -> Result<()> {
     let store = place.store()?;
     let (_, project) = place::item(&store, id)?;
-    let sets_going = matches!(action, ItemAction::Resume | ItemAction::Retry { .. });
+    let sets_going =
+        matches!(action, ItemAction::Resume | ItemAction::Retry { .. } | ItemAction::Revise(_));
     if sets_going {
-        let project = Configured::or_last_good(&project).await?;
-        preflight::capture(&place.home, &project).await?;
-        client::request(
-            &place.home,
-            &Request::Project { project: project.registration, action: ProjectAction::Refresh },
-        )
-        .await?;
+        refresh(place, &project, Present::No).await?;
     }
     client::request(&place.home, &Request::Item { id, action }).await?;
     if !sets_going {
@@ -39,6 +35,15 @@ pub async fn item(place: &Place, id: ItemId, action: ItemAction) -> Result<()> {
     Ok(())
 }
 
+/// Gives the daemon this shell's environment, before work is set going.
+pub async fn refresh(place: &Place, project: &ProjectRow, present: Present) -> Result<()> {
+    let project = Configured::or_last_good(project).await?;
+    preflight::capture(&place.home, &project, present).await?;
+    let request =
+        Request::Project { project: project.registration, action: ProjectAction::Refresh };
+    client::request(&place.home, &request).await.map(drop)
+}
+
 pub async fn hold(place: &Place, stop: bool) -> Result<()> {
     let store = place.store()?;
     let project = place.require_project(&store)?.id;
@@ -51,7 +56,7 @@ pub async fn hold(place: &Place, stop: bool) -> Result<()> {
 
 pub async fn resume(place: &Place) -> Result<()> {
     let project = Configured::or_last_good(&place.require_project(&place.store()?)?).await?;
-    preflight::capture(&place.home, &project).await?;
+    preflight::capture(&place.home, &project, Present::No).await?;
     let request = Request::Project { project: project.registration, action: ProjectAction::Resume };
     client::request(&place.home, &request).await?;
     print("Resumed. See `midwatch status` or `midwatch attach`.")
@@ -76,9 +81,14 @@ async fn wait_for_workers(
     project: ProjectId,
     chosen: impl Fn(&WorkerView) -> bool,
 ) -> Result<()> {
+    let is_busy = |worker: &WorkerView| chosen(worker) && !worker.quiet;
+    wait_until(place, || Ok(!store.workers(Some(project))?.iter().any(is_busy))).await
+}
+
+pub async fn wait_until(place: &Place, has_stopped: impl Fn() -> Result<bool>) -> Result<()> {
     let gone = async {
         let mut watch = None;
-        while store.workers(Some(project))?.iter().any(|worker| chosen(worker) && !worker.quiet) {
+        while !has_stopped()? {
             history::news(place, &mut watch).await;
         }
         Ok(())

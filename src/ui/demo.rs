@@ -72,10 +72,5 @@ async fn create_project(folder: &Path) -> Result<Git> {
     if let Err(error) = confined {
         say!("The demo's checks run unconfined, because there is no sandbox here: {error}\n");
     }
-    let git = Git::in_folder(folder)?;
-    git.text(&["init", "--quiet", "--initial-branch=main"]).await?;
-    let git = git.with_identity().await?;
-    git.text(&["add", "--force", "."]).await?;
-    git.text(&["commit", "--quiet", "--no-gpg-sign", "--message=Say hello"]).await?;
-    Ok(git)
+    Git::in_folder(folder)?.create_repository("Say hello").await
 }

@@ -36,7 +36,7 @@ pub fn reason(view: &ItemView) -> Option<String> {
 }
 
 pub fn rescue(reference: &str) -> String {
-    field("saved", &format!("{reference} (with its uncommitted files)"))
+    field("saved", reference)
 }
 
 /// A reason's first line and the end of the rest, which is where a command says what went wrong.
@@ -48,6 +48,8 @@ pub fn gist(reason: &str) -> String {
 /// An item's status, which says so when `done` is only the agent's word.
 pub fn status(view: &ItemView) -> StyledObject<&str> {
     match view.status.as_str() {
+        "done" if view.merged && view.verified => style("done, merged").green(),
+        "done" if view.merged => style("done, merged, unverified").yellow(),
         "done" if view.verified => style("done").green(),
         "done" => style("done, unverified").yellow(),
         status @ ("failed" | "stalled") => style(status).red(),
@@ -94,17 +96,28 @@ pub fn result(view: &ItemView, project: &Location) -> String {
     } else if done {
         lines.push(field("checks", "none are configured, so nothing was verified"));
     }
+    lines.extend(view.flaky.iter().map(|check| field("flaky", check)));
     lines.extend(view.flags.iter().map(|flag| field("look", flag)));
     if done {
         lines.push(field("PR", &project.view_file(id, View::Description).display().to_string()));
     }
     lines.push(field("cost", &format!("{}, {} tokens", cost(view), view.tokens)));
     match view.status.as_str() {
-        "failed" | "stalled" | "waiting" if view.branch.is_some() || view.after.is_none() => {
+        // Most reasons for waiting name their own next step.
+        "waiting"
+            if view
+                .reason
+                .as_ref()
+                .is_some_and(|why| why.contains("retry") || why.contains("`midwatch")) => {}
+        "waiting" => lines.push(field("next", &format!("answer it: midwatch revise {id} \"…\""))),
+        "failed" | "stalled" => {
             lines.push(field(
                 "next",
                 &format!("midwatch logs {id}, then midwatch retry {id} (or cancel {id})"),
             ));
+        }
+        "done" if view.mergeable => {
+            lines.push(field("next", &format!("midwatch diff {id}, then merge, revise or discard")))
         }
         "paused" => lines.push(field("next", &format!("midwatch resume {id}"))),
         _ => {}
@@ -179,7 +192,13 @@ fn words(event: &Event) -> String {
         }
         Event::Committed { commit, .. } => format!("committed {}", text::head(commit, 7)),
         Event::Checked(check) => {
-            let verdict = if check.exit == Some(0) { "passed" } else { "failed" };
+            let verdict = if check.flaky {
+                "flaky, but passed"
+            } else if check.exit == Some(0) {
+                "passed"
+            } else {
+                "failed"
+            };
             format!("{verdict} in {:.1}s: {}", check.millis / 1000.0, check.command)
         }
         Event::Reviewed { findings, .. } if findings.is_empty() => {
@@ -216,6 +235,10 @@ fn words(event: &Event) -> String {
             "the disk is nearly full; work waits until there is room".into()
         }
         Event::Disk { low: false } => "the disk has room again".into(),
+        Event::Integrated { onto, .. } => format!("brought up to date with {onto}"),
+        Event::Merged { into, commit } => {
+            format!("merged: {into} is now {}", text::head(commit, 7))
+        }
         Event::Collected => "worktree freed".into(),
     }
 }

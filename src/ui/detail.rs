@@ -7,8 +7,8 @@ use console::style;
 use serde_json::json;
 
 use super::place::{self, Place};
-use super::{describe, print_json, status};
-use crate::engine::ItemId;
+use super::{account, describe, print_json, status};
+use crate::engine::{ItemId, Status};
 use crate::host::home::ItemKey;
 use crate::runner::transcript::Transcript;
 use crate::store::{ItemView, round_usd};
@@ -45,6 +45,9 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
     say!("{}", describe::result(&view, &project.location));
     if let Some(worktree) = &view.worktree {
         say!("{}", describe::field("files", &worktree.display().to_string()));
+    }
+    if item.status == Status::Queued {
+        account::lines(&store.account()?).into_iter().try_for_each(super::print)?;
     }
     let cut = if item.spec.task.len() > TASK_BYTES { "\n[… `--json` has it all]" } else { "" };
     section("Task", [format!("{}{cut}", text::head(&item.spec.task, TASK_BYTES))])?;

@@ -19,6 +19,8 @@ pub struct Follower<'a> {
     pub project: ProjectId,
     pub bounded: bool,
     pub quiet: bool,
+    /// Ends when these have come to rest, whatever else goes on.
+    pub only: Option<&'a BTreeSet<ItemId>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,7 +49,10 @@ impl Follower<'_> {
         loop {
             let (workers, over) = self.store.snapshot(|| {
                 let workers = self.store.workers(Some(self.project))?;
-                let over = workers.iter().all(|worker| worker.quiet) && self.is_over()?;
+                let over = match self.only {
+                    Some(ids) => self.are_at_rest(ids, &workers)?,
+                    None => workers.iter().all(|worker| worker.quiet) && self.is_over()?,
+                };
                 Ok((workers, over))
             })?;
             history::read_on(self.store, &mut page, |view| {
@@ -84,6 +89,19 @@ impl Follower<'_> {
                 _ = terminate.recv() => return Ok(Followed::Left),
             }
         }
+    }
+
+    fn are_at_rest(&self, ids: &BTreeSet<ItemId>, workers: &[WorkerView]) -> Result<bool> {
+        for id in ids {
+            let moves = self
+                .store
+                .item_view(*id)?
+                .is_some_and(|view| view.status == "queued" || view.status == "running");
+            if moves || workers.iter().any(|worker| worker.item == *id && !worker.quiet) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn is_over(&self) -> Result<bool> {

@@ -49,7 +49,7 @@ pub async fn gc(place: &Place, options: Options) -> Result<()> {
 }
 
 /// Returns whether the item's worktree is, or would be, gone by this call.
-async fn collect(place: &Place, store: &Store, id: ItemId, options: &Options) -> Result<bool> {
+pub async fn collect(place: &Place, store: &Store, id: ItemId, options: &Options) -> Result<bool> {
     let Some(item) = store.item(id)?.filter(|item| !item.is_open()) else { return Ok(false) };
     let (home, key, project) =
         (&place.home, ItemKey::of(&item), place::project(store, item.project)?);

@@ -17,11 +17,20 @@ pub async fn init(force: bool) -> Result<()> {
         let cause = format!("{} already exists", file.display());
         bail!(Problem::new(cause, "edit it, or replace it: midwatch init --force"));
     }
-    let found = detect::detect(root);
-    std::fs::write(&file, found.to_config())
+    let (found, proposed) = (detect::detect(root), detect::propose(root));
+    std::fs::write(&file, found.to_config(&proposed))
         .with_context(|| format!("cannot write {}", file.display()))?;
     say!("Wrote {}", file.display());
     say!("{}", describe::checks_and_setup(&found.checks, &found.setup));
+    if !proposed.copy.is_empty() {
+        say!("If the checks need it, uncomment `copy: [{}]`.", proposed.copy.join(", "));
+    }
+    if !proposed.ports.is_empty() {
+        say!(
+            "If the checks need a local service, uncomment `sandbox: {{ports: {:?}}}`.",
+            proposed.ports
+        );
+    }
     say!("Next: midwatch run \"your task\" --bounded");
     Ok(())
 }

@@ -14,10 +14,12 @@ mod control;
 mod demo;
 mod describe;
 mod detail;
+mod evening;
 mod follow;
 mod gc;
 mod history;
 mod init;
+mod morning;
 mod place;
 mod preflight;
 mod recover;
@@ -63,6 +65,13 @@ pub fn main() -> ExitCode {
 async fn dispatch(verb: Verb) -> Result<ExitCode> {
     match verb {
         Verb::Run(arguments) => return run::run(&Place::here()?, arguments).await,
+        Verb::Merge { ids, all } => return morning::merge(&Place::here()?, ids, all).await,
+        Verb::Forward { port, sockets, seal, command } => {
+            return crate::host::forward::run(&port, sockets, seal, &command);
+        }
+        Verb::Diff { id, stat } => morning::diff(&Place::here()?, id, stat).await,
+        Verb::Revise { id, text } => morning::revise(&Place::here()?, id, text).await,
+        Verb::Discard { id } => morning::discard(&Place::here()?, id).await,
         Verb::Demo => return demo::demo().await,
         Verb::Init { force } => init::init(force).await,
         Verb::Add(arguments) => add::add(&Place::here()?, arguments).await,

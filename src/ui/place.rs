@@ -80,7 +80,9 @@ impl Configured {
         let location = Location::find(folder).await?;
         let written = config::read(&location.root)?;
         let detected = written.is_none();
-        let text = written.unwrap_or_else(|| detect::detect(&location.root).to_config());
+        let text = written.unwrap_or_else(|| {
+            detect::detect(&location.root).to_config(&detect::Proposed::default())
+        });
         let config = Config::parse(&text, &location.root)?;
         Ok(Configured { registration: Registration { location, config: text }, config, detected })
     }

@@ -6,7 +6,7 @@ use super::place::Configured;
 use crate::agent::claude::carry::{self, Sources};
 use crate::agent::{claude, scripted};
 use crate::config::Profile;
-use crate::engine::Billing;
+use crate::engine::{Billing, Snapshot};
 use crate::host::environment::{self, Environment, find_program};
 use crate::host::git::Git;
 use crate::host::home::Home;
@@ -15,15 +15,23 @@ use crate::host::{disk, sandbox};
 use crate::problem::Problem;
 use crate::runner::protocol::Captured;
 
+/// Whether a person will be there to answer a signing prompt.
+#[derive(PartialEq)]
+pub enum Present {
+    Yes,
+    No,
+}
+
 pub struct Ready {
     pub base: String,
+    pub snapshot: Snapshot,
     pub billing: Billing,
     /// An API key was left out in favour of a subscription.
     pub withheld_key: bool,
 }
 
 /// Checks the machine, and saves this shell's environment for the project's workers.
-pub async fn capture(home: &Home, project: &Configured) -> Result<Ready> {
+pub async fn capture(home: &Home, project: &Configured, present: Present) -> Result<Ready> {
     let (config, root) = (&project.config, &project.location().root);
     if let Some(name) = config.copy.iter().find(|name| !root.join(name).exists()) {
         bail!(Problem::new(
@@ -41,7 +49,13 @@ pub async fn capture(home: &Home, project: &Configured) -> Result<Ready> {
     let tools = environment::for_tools(&shell);
     let tmux = find_program("tmux", &tools, root, tmux::INSTALL)?;
     let mut captured = Captured {
-        environment: Environment { tools, tmux, ..Environment::default() },
+        environment: Environment {
+            tools,
+            tmux,
+            registries: environment::for_registries(&shell),
+            signing: environment::for_signing(&shell, present == Present::Yes),
+            ..Environment::default()
+        },
         ..Captured::default()
     };
     let claude = match &config.agents.scripted {
@@ -92,10 +106,11 @@ pub async fn capture(home: &Home, project: &Configured) -> Result<Ready> {
     let (version, login, confinement, base) =
         tokio::join!(tmux.check_version(), login, confinement, git.base(config.base.as_slice()));
     captured.billing = version.and(login)?;
-    let (base, _) = confinement.and(base)?;
+    let (base, snapshot) = confinement.and(base)?;
     captured.save(home, root)?;
     Ok(Ready {
         base,
+        snapshot,
         billing: captured.billing,
         withheld_key: captured.environment != *environment,
     })

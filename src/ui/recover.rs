@@ -15,10 +15,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 pub async fn recover(place: &Place, dry_run: bool, json: bool) -> Result<()> {
     let mut found = reconcile::detect(&place.home).await?;
-    if dry_run
-        && client::daemon_pid(&place.home).is_none()
-        && !place.store()?.workers(None)?.is_empty()
-    {
+    let was_down = client::daemon_pid(&place.home).is_none();
+    if dry_run && was_down && !place.store()?.workers(None)?.is_empty() {
         found.warnings.push("the daemon is not running, so no worker gets its next step".into());
     }
     if !dry_run {
@@ -53,6 +51,9 @@ pub async fn recover(place: &Place, dry_run: bool, json: bool) -> Result<()> {
     }
     if json {
         return print_json(&found);
+    }
+    if was_down && !dry_run {
+        say!("The daemon was not running, and has been started.");
     }
     for finding in &found.detected {
         say!("detected  {}: {}", subject(finding), words(finding.kind).0);

@@ -4,21 +4,20 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use console::style;
 use jiff::civil::Time;
 use jiff::{SignedDuration, Timestamp};
 
 use super::arguments::{Run, TaskOptions};
 use super::follow::{Followed, Follower};
 use super::place::{Configured, Place};
-use super::preflight::Ready;
-use super::{account, add, describe, preflight, status};
-use crate::config::{Duration, FILE_NAME, tasks};
+use super::preflight::Present;
+use super::{account, add, describe, evening, preflight, status};
+use crate::config::{Duration, tasks};
 use crate::daemon::client;
 use crate::daemon::protocol::{ProjectAction, Request};
-use crate::engine::{Billing, ItemId};
-use crate::host::git::Git;
+use crate::engine::{Billing, CheckResult, ItemId, ProjectId};
 use crate::problem::Problem;
+use crate::runner::trial::Verdict;
 use crate::store::{ItemView, ProjectRow};
 use crate::text;
 
@@ -26,8 +25,10 @@ use crate::text;
 const INTERRUPTED: u8 = 130;
 
 pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
-    let Run { task, file, bounded, window, until, detach, json, options } = arguments;
+    let Run { task, file, bounded, window, until, allow_red, yes, detach, json, options } =
+        arguments;
     let deadline = deadline(window, until)?;
+    let may_ask = task.as_deref() != Some("-");
     let mut tasks = Vec::from_iter(task.map(add::read_task).transpose()?);
     tasks.extend(file.map(|file| tasks::read_file(&file)).transpose()?.unwrap_or_default());
     if tasks.is_empty() && options != TaskOptions::default() {
@@ -36,13 +37,21 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
             "give a task or --file, or leave them out"
         ));
     }
+    if !tasks.is_empty() {
+        evening::offer_repository(&place.folder, yes, may_ask).await?;
+    }
     let project = Configured::find(&place.folder).await?;
     let addition =
         (!tasks.is_empty()).then(|| add::request(&project, tasks, options)).transpose()?;
-    let ready = preflight::capture(&place.home, &project).await?;
+    let ready = preflight::capture(&place.home, &project, Present::No).await?;
     if !json {
-        introduce(&project, &ready, deadline).await?;
+        evening::introduce(&project, &ready, deadline).await?;
     }
+    let red: Vec<String> = match evening::try_the_night(place, &project, &ready, json).await? {
+        Verdict::Green { .. } => Vec::new(),
+        Verdict::Red(results, _) => results.iter().filter_map(CheckResult::failure).collect(),
+        Verdict::Interrupted => return Ok(ExitCode::from(INTERRUPTED)),
+    };
 
     let before = place.store()?;
     let (since, open) = before.snapshot(|| {
@@ -50,15 +59,46 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         Ok((before.last_event()?, known.map(|known| before.open_ids(known.id)).transpose()?))
     })?;
     let mut items: BTreeSet<ItemId> = open.into_iter().flatten().collect();
+    let holds = !red.is_empty() && !allow_red;
+    // A project that is at work already would pick the new items up.
+    if let Some(known) =
+        place.known_project(&before)?.filter(|known| holds && known.run.mode.is_running())
+    {
+        client::request(&place.home, &Request::Hold { project: known.id, stop: true }).await?;
+    }
     if let Some(addition) = addition {
         items.extend(client::request(&place.home, &addition).await?.added);
     }
+    if holds {
+        let held = text::count(items.len(), "item");
+        eprintln!(
+            "The queue is held, with {held} in it. Put that right and `midwatch run`, or start anyway with --allow-red."
+        );
+        return Ok(ExitCode::FAILURE);
+    }
     let start = Request::Project {
         project: project.registration,
-        action: ProjectAction::Start { bounded, deadline: deadline.map(wind_down_time) },
+        action: ProjectAction::Start { bounded, deadline: deadline.map(wind_down_time), red },
     };
     client::request(&place.home, &start).await?;
 
+    let has_work = !items.is_empty() || !bounded;
+    if has_work && !json {
+        // What was held before this run has no new event to say so.
+        let held = items
+            .iter()
+            .take(100)
+            .filter_map(|id| before.item_view(*id).ok()?)
+            .filter(|view| view.until.is_some());
+        for view in held {
+            say!(
+                "{} is held {}",
+                view.id,
+                text::one_line(&describe::reason(&view).unwrap_or_default(), 200)
+            );
+        }
+        evening::say_good_night()?;
+    }
     let store = place.store()?;
     let project = place.require_project(&store)?;
     let mut followed = Followed::Left;
@@ -74,6 +114,7 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
             project: project.id,
             bounded,
             quiet: json,
+            only: None,
         };
         followed = follower.follow(since, &mut items).await?;
     }
@@ -98,6 +139,31 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
     })
 }
 
+/// Follows until each of these items has landed or stopped.
+pub async fn follow_merges(
+    place: &Place,
+    project: ProjectId,
+    since: i64,
+    ids: BTreeSet<ItemId>,
+) -> Result<ExitCode> {
+    let store = place.store()?;
+    let follower = Follower {
+        home: &place.home,
+        store: &store,
+        project,
+        bounded: true,
+        quiet: false,
+        only: Some(&ids),
+    };
+    if follower.follow(since, &mut BTreeSet::new()).await? == Followed::Left {
+        return Ok(ExitCode::from(INTERRUPTED));
+    }
+    let views: Vec<ItemView> =
+        ids.iter().filter_map(|id| store.item_view(*id).transpose()).collect::<Result<_>>()?;
+    summarise(&super::place::project(&store, project)?, &views, Billing::PerToken)?;
+    Ok(if views.iter().all(|view| view.merged) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
 fn deadline(window: Option<Duration>, until: Option<Time>) -> Result<Option<Timestamp>> {
     let now = Timestamp::now();
     let next = |time: Time| {
@@ -112,46 +178,6 @@ fn deadline(window: Option<Duration>, until: Option<Time>) -> Result<Option<Time
 /// Early enough for agents to be interrupted and their work saved by the deadline.
 fn wind_down_time(deadline: Timestamp) -> Timestamp {
     deadline - SignedDuration::from_secs(15).min(Timestamp::now().duration_until(deadline) / 5)
-}
-
-async fn introduce(project: &Configured, ready: &Ready, deadline: Option<Timestamp>) -> Result<()> {
-    let base = &ready.base;
-    let (config, location) = (&project.config, project.location());
-    say!(
-        "Project {}, from {}",
-        style(text::harmless(&location.name())).bold(),
-        text::harmless(base)
-    );
-    if project.detected {
-        say!(
-            "There is no {FILE_NAME}, so this is what was detected (`midwatch init` writes it down):"
-        );
-    }
-    say!("{}", describe::checks_and_setup(&config.checks, &config.setup));
-    if config.agents.scripted.is_some() {
-        say!("  agent:  scripted. No model is called");
-    } else {
-        say!("{}", describe::field("caps", &account::caps(&config.budget, ready.billing)));
-    }
-    if ready.withheld_key {
-        say!(
-            "ANTHROPIC_API_KEY is set, but your subscription is used. To bill the key, set `agents.claude.use_api_key`."
-        );
-    }
-    if let Some(deadline) = deadline {
-        say!("{}", describe::field("until", &describe::time(deadline)));
-    }
-    let git = Git::in_folder(&location.root)?;
-    if let ahead @ 1.. = git.commits_ahead_of(base).await? {
-        let (commits, base) = (text::count(ahead, "commit"), text::harmless(base));
-        say!(
-            "Workers start from {base}, which lacks {commits} of your current branch. `base` in {FILE_NAME} changes that."
-        );
-    }
-    if git.has_uncommitted_edits().await? {
-        say!("Your uncommitted changes are left out: workers start from the last commit.");
-    }
-    Ok(())
 }
 
 fn summarise(project: &ProjectRow, views: &[ItemView], billing: Billing) -> Result<()> {

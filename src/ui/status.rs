@@ -46,7 +46,10 @@ pub fn show(place: &Place, all: bool, json: bool) -> Result<()> {
         let mut lines = vec![pid.map_or("The daemon is not running.".into(), |pid| {
             format!("The daemon is running (pid {pid}).")
         })];
-        lines.extend(account::lines(&store.account()?, &billings(place, &projects)?));
+        if pid.is_none() && !store.workers(None)?.is_empty() {
+            lines.push("What follows is as it last saw it. Workers may have gone on since.".into());
+        }
+        lines.extend(account::lines(&store.account()?));
         for project in &projects {
             lines.extend(project_lines(&store, project, all, pid.is_some())?);
         }

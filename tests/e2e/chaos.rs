@@ -40,7 +40,7 @@ fn two_hundred_kills_lose_nothing() {
         // `run` starts the daemon again whenever it dies, as a service manager would.
         let mut run = world
             .command(MIDWATCH)
-            .args(["run", "--file", "../tasks.md", "--bounded"])
+            .args(["run", "--file", "../tasks.md", "--bounded", "--allow-red"])
             .stdout(Stdio::null())
             .spawn()
             .unwrap();

@@ -89,7 +89,7 @@ fn a_new_daemon_adopts_the_workers_of_a_killed_one() {
             "pipeline: task\nchecks: [test -e a]",
             "- {write: {a: x}, run: 'until [ -e go ]; do sleep 0.02; done; rm go'}",
         );
-        world.midwatch(&["run", "One", "--detach"]).ok();
+        world.midwatch(&["run", "--allow-red", "One", "--detach"]).ok();
         let worker = world.wait_for_file(1, "a");
         world.kill_daemon();
         assert_eq!(world.status()["workers"][0]["agent_pid"], worker["agent_pid"]);
@@ -97,7 +97,7 @@ fn a_new_daemon_adopts_the_workers_of_a_killed_one() {
         wait_until("the turn to end with no daemon", || {
             world.midwatch(&["logs", "1"]).ok().contains("Report:")
         });
-        world.midwatch(&["run", "--bounded"]).ok();
+        world.midwatch(&["run", "--allow-red", "--bounded"]).ok();
         assert_eq!((world.events("worker_launched").len(), world.events("reported").len()), (1, 1));
     });
 }
@@ -165,7 +165,7 @@ fn a_person_can_fix_a_failed_branch_and_retry_it() {
             "- write: {a: x}",
         );
         world.sh("git branch midwatch/wrk-001-one");
-        world.midwatch(&["run", "One", "--bounded"]).exits(1);
+        world.midwatch(&["run", "--allow-red", "One", "--bounded"]).exits(1);
         assert_eq!(
             world.item(1)["branch"],
             "midwatch/wrk-001-one-2",

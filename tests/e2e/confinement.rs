@@ -161,7 +161,7 @@ fn the_other_profiles_allow_what_they_say() {
                 "permissions: {profile}\npipeline: task\nallowed_tools: ['Bash(sh:*)']\nchecks: [test -f a]\n"
             );
             write(&world.repo.join("midwatch.yaml"), &config);
-            world.midwatch(&["run", "Task", "--bounded"]).ok();
+            world.midwatch(&["run", "--allow-red", "Task", "--bounded"]).ok();
             let results = api.requests().pop().unwrap().results;
             assert_eq!(
                 (&*results[1], results[2] == "UNLISTED"),

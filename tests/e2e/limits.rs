@@ -47,6 +47,10 @@ fn a_usage_limit_holds_every_worker_across_a_daemon_restart() {
         world.midwatch(&["run", "TASK-MARK two", "--detach"]).ok();
         let until = cooldown(&world)["until"].clone();
         assert_eq!(until, json!(jiff::Timestamp::from_second(RESETS.load(SeqCst) + 1).unwrap()));
+        // A probe that is refused keeps the exact time, though the CLI's text gives only the minute.
+        wait_until("both to be held", || world.events("held").len() == 2);
+        world.midwatch(&["resume"]).ok();
+        wait_until("the probe", || world.events("cooldown").len() == 2);
         world.kill_daemon();
         assert_eq!(world.status()["cooldown_until"], until);
         assert_has(
@@ -58,12 +62,12 @@ fn a_usage_limit_holds_every_worker_across_a_daemon_restart() {
             &world.midwatch(&["run", "--bounded"]).ok(),
             &["2 of 2 done", "list-price equivalents"],
         );
-        assert_eq!(REFUSED.load(SeqCst), 2, "a prompt went out during the cooldown");
+        assert_eq!(REFUSED.load(SeqCst), 3, "a prompt went out during the cooldown");
         for number in 1..=2 {
             let resumed = api.turns(&format!("wrk_00{number}")).pop().unwrap();
             assert_eq!(
-                (resumed.prompts, resumed.body.matches("<task>").count()),
-                (2, 1),
+                (resumed.prompts > 1, resumed.body.matches("<task>").count()),
+                (true, 1),
                 "the same session goes on"
             );
             assert_eq!(world.item(number)["failures"], json!([]));

@@ -45,7 +45,7 @@ fn deleted_tests_and_edited_config_are_flagged_to_the_reviewer_and_the_user() {
             "deletes a test file: tests/a b.sh",
             "removes or renames 1 test: def test_lost():",
         ];
-        assert_has(&world.midwatch(&["run", "Task", "--bounded"]).ok(), &flags);
+        assert_has(&world.midwatch(&["run", "--allow-red", "Task", "--bounded"]).ok(), &flags);
         assert_eq!(world.item(1)["flags"], json!(flags));
         assert_eq!(
             world.item(1)["checks"],
@@ -126,7 +126,7 @@ pipelines:
 - {when: ['OWN-PROMPT {{ stays }}'], write: {a: x}}
 ",
         );
-        world.midwatch(&["run", "Task", "--bounded"]).ok();
+        world.midwatch(&["run", "--allow-red", "Task", "--bounded"]).ok();
         assert_eq!(world.on_branch(1, "a"), "formatted");
         assert_eq!(world.events("worker_launched").len(), 2, "a wait holds no worker");
     });
@@ -198,7 +198,7 @@ fn a_check_cannot_lean_on_what_the_commit_lacks() {
         write(&world.repo.join(".gitignore"), "lib/\nout/\n");
         world.sh("git add -A && git commit -qm Ignore");
         assert_has(
-            &world.midwatch(&["run", "Task", "--bounded"]).ok(),
+            &world.midwatch(&["run", "--allow-red", "Task", "--bounded"]).ok(),
             &["look:   leaves out lib/, huge"],
         );
         assert_eq!(world.changed_files(1), [".gitignore", "lib/util", "lock"]);

@@ -6,12 +6,13 @@ use std::path::Path;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::support::api::{Api, bash, done};
+use crate::support::api::{Api, bash, done, report};
 use crate::support::world::{World, tools_folder, write};
 use crate::support::{assert_has, sealed};
 
-/// The agent runs the project's check (which is red), makes `edit`, and runs it again.
-fn serve(world: &mut World, edit: &'static str) -> Api {
+/// For the first item, the agent runs the project's check (which is red), makes `edit`, and runs it
+/// again. For the second, it adds a dependency with `add`, and uses it once it is installed.
+fn serve(world: &mut World, edit: &'static str, add: &'static str) -> Api {
     world.serve(move |request| {
         let check = request
             .prompt
@@ -19,22 +20,34 @@ fn serve(world: &mut World, edit: &'static str) -> Api {
             .find_map(|line| line.strip_prefix("- `"))
             .unwrap()
             .trim_end_matches('`');
-        match request.round {
-            0 => bash(&format!("{check}; echo EXIT=$?")),
-            1 => bash(&format!("{edit}; {check}; echo EXIT=$?")),
+        let installed = request.prompt.contains("dependencies are installed");
+        match (request.item == "wrk_001", installed, request.round) {
+            (true, _, 0) | (false, true, 0) => bash(&format!("{check}; echo EXIT=$?")),
+            (true, _, 1) => bash(&format!("{edit}; {check}; echo EXIT=$?")),
+            (false, false, 0) => bash(add),
+            (false, false, _) => report(json!({"status": "continue"})),
             _ => done(),
         }
     })
 }
 
-fn work(world: &World, api: &Api, check: &str, changed: &str) {
+/// `changed` are the files of the first item, and those of the second.
+fn work(world: &World, api: &Api, check: &str, changed: [&[&str]; 2]) {
     assert_has(&world.midwatch(&["init"]).ok(), &[check]);
-    world.midwatch(&["run", "Make the test pass", "--bounded", "--pipeline", "task"]).ok();
+    world
+        .midwatch(&["run", "Make the test pass", "--allow-red", "--bounded", "--pipeline", "task"])
+        .ok();
     let requests = api.requests();
     assert!(!requests[1].results[0].contains("EXIT=0"), "{:?}", requests[1].results);
     assert_has(&requests[2].results[0], &["EXIT=0"]);
     assert_eq!(world.item(1)["checks"], json!([check]));
-    assert_eq!(world.changed_files(1), [changed], "build output is not committed");
+    assert_eq!(world.changed_files(1), changed[0], "build output is not committed");
+
+    world.midwatch(&["merge", "1"]).ok();
+    world.midwatch(&["run", "Add a dependency", "--bounded", "--pipeline", "task"]).ok();
+    assert_has(&api.requests().pop().unwrap().results[0], &["EXIT=0"]);
+    assert_eq!(world.item(2)["failures"], json!([]));
+    assert_eq!(world.changed_files(2), changed[1]);
 }
 
 fn archive(world: &World, folder: &str, files: &[(&str, &str)]) -> Vec<u8> {
@@ -60,23 +73,35 @@ fn cargo() {
             ("src/lib.rs", "#[test]\nfn right() { assert_eq!(answer::get(), 41); }\n"),
         ]);
         keep_toolchain(&mut world, "RUSTUP_HOME", ".rustup");
-        let api = serve(&mut world, "sed -i s/41/42/ src/lib.rs");
-        let package = archive(
-            &world,
-            "answer-1.0.0",
-            &[("Cargo.toml", &manifest("answer")), ("src/lib.rs", "pub fn get() -> u8 { 42 }")],
-        );
-        let checksum: String =
-            Sha256::digest(&package).iter().map(|byte| format!("{byte:02x}")).collect();
+        let add = "echo \"more = '1'\" >> Cargo.toml; echo '#[test] fn more() { more::get(); }' >> src/lib.rs";
+        let api = serve(&mut world, "sed -i s/41/42/ src/lib.rs", add);
         api.publish("/index/config.json", json!({"dl": format!("{}/crates", api.url)}).to_string());
-        api.publish("/index/an/sw/answer", json!({"name": "answer", "vers": "1.0.0", "deps": [], "features": {}, "cksum": checksum}).to_string());
-        api.publish("/crates/answer/1.0.0/download", package);
+        for name in ["answer", "more"] {
+            let package = archive(
+                &world,
+                &format!("{name}-1.0.0"),
+                &[("Cargo.toml", &manifest(name)), ("src/lib.rs", "pub fn get() -> u8 { 42 }")],
+            );
+            let checksum: String =
+                Sha256::digest(&package).iter().map(|byte| format!("{byte:02x}")).collect();
+            let entry = json!({"name": name, "vers": "1.0.0", "deps": [], "features": {}, "cksum": checksum});
+            api.publish(
+                &format!("/index/{}/{}/{name}", &name[..2], &name[2..4]),
+                entry.to_string(),
+            );
+            api.publish(&format!("/crates/{name}/1.0.0/download"), package);
+        }
         let mirror = format!(
             "[source.crates-io]\nreplace-with = 'local'\n[source.local]\nregistry = 'sparse+{}/index/'\n",
             api.url
         );
         write(&world.root.join("user/.cargo/config.toml"), &mirror);
-        work(&world, &api, "cargo test", "src/lib.rs");
+        work(
+            &world,
+            &api,
+            "cargo test",
+            [&["src/lib.rs"], &["Cargo.lock", "Cargo.toml", "src/lib.rs"]],
+        );
     });
 }
 
@@ -88,20 +113,31 @@ fn npm() {
             ("package.json", &manifest.to_string()),
             ("test.js", "require('assert').equal(require('answer'), 41)\n"),
         ]);
-        let api = serve(&mut world, "sed -i s/41/42/ test.js");
-        let mut version = json!({"name": "answer", "version": "1.0.0"});
-        api.publish(
-            "/answer.tgz",
-            archive(
+        let api = serve(
+            &mut world,
+            "sed -i s/41/42/ test.js",
+            "npm pkg set dependencies.more=1; echo \"require('more')\" >> test.js",
+        );
+        for name in ["answer", "more"] {
+            let mut version = json!({"name": name, "version": "1.0.0"});
+            let package = archive(
                 &world,
                 "package",
                 &[("package.json", &version.to_string()), ("index.js", "module.exports = 42")],
-            ),
+            );
+            api.publish(&format!("/{name}.tgz"), package);
+            version["dist"] = json!({"tarball": format!("{}/{name}.tgz", api.url)});
+            api.publish(&format!("/{name}"), json!({"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}).to_string());
+        }
+        // A private registry, whose address only `setup` can know: it is in a secret variable.
+        world.set("NPM_TOKEN", api.url.trim_start_matches("http://"));
+        write(&world.root.join("user/.npmrc"), "registry=http://${NPM_TOKEN}\naudit=false\n");
+        work(
+            &world,
+            &api,
+            "npm test",
+            [&["test.js"], &["package-lock.json", "package.json", "test.js"]],
         );
-        version["dist"] = json!({"tarball": format!("{}/answer.tgz", api.url)});
-        api.publish("/answer", json!({"name": "answer", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}).to_string());
-        write(&world.root.join("user/.npmrc"), &format!("registry={}\naudit=false\n", api.url));
-        work(&world, &api, "npm test", "test.js");
     });
 }
 
@@ -116,7 +152,11 @@ fn pytest() {
             ),
         ]);
         keep_toolchain(&mut world, "PYENV_ROOT", ".pyenv");
-        let api = serve(&mut world, "sed -i \"s/'41'/str(42)/\" tests/test_text.py");
+        let api = serve(
+            &mut world,
+            "sed -i \"s/'41'/str(42)/\" tests/test_text.py",
+            "echo idna >> requirements.txt; echo 'import idna' >> tests/test_text.py",
+        );
         let mut index = String::new();
         for wheel in tools_folder().join("wheels").read_dir().unwrap().flatten() {
             let name = wheel.file_name().into_string().unwrap();
@@ -126,6 +166,11 @@ fn pytest() {
         api.publish("/wheels/", index);
         world.set("PIP_NO_INDEX", "1");
         world.set("PIP_FIND_LINKS", format!("{}/wheels/", api.url));
-        work(&world, &api, ".venv/bin/python -m pytest", "tests/test_text.py");
+        work(
+            &world,
+            &api,
+            ".venv/bin/python -m pytest",
+            [&["tests/test_text.py"], &["requirements.txt", "tests/test_text.py"]],
+        );
     });
 }

@@ -26,7 +26,7 @@ fn the_promises_hold_on_every_night() {
     }
     // A simulation that never reaches a state proves nothing about it.
     let wanted = "done failed waiting stalled paused cancelled cooldown cooldown_lifted held handed_over \
-                  restarting sent_back alert disk";
+                  restarting sent_back alert disk integrated merged";
     let missed: Vec<_> = wanted.split(' ').filter(|name| !seen.contains(*name)).collect();
     assert!(missed.is_empty() || seeds.count() < 2000, "never reached: {missed:?}");
 }

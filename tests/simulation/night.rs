@@ -44,6 +44,8 @@ pub struct Night {
     pub runners: BTreeMap<LaunchId, Runner>,
     pub worktrees: BTreeMap<ItemId, Worktree>,
     pub provider: Provider,
+    /// The version that the base is at.
+    pub trunk: u32,
     pub promises: Promises,
 }
 
@@ -68,6 +70,7 @@ impl Night {
         (policy.budget.item_usd, policy.budget.day_usd) =
             (f64::from(rng.u8(3..40)), f64::from(rng.u8(5..100)));
         policy.billing = if rng.bool() { Billing::PerToken } else { Billing::Subscription };
+        (policy.merges, policy.parallel_checks) = (rng.u8(..3) == 0, rng.usize(1..3));
         let mut durable = State::default();
         durable.projects.insert(PROJECT, Project { run: Run::default(), policy });
         Night {
@@ -83,6 +86,7 @@ impl Night {
             runners: BTreeMap::new(),
             worktrees: BTreeMap::new(),
             provider: Provider::default(),
+            trunk: 0,
             promises: Promises::default(),
         }
     }
@@ -175,8 +179,14 @@ impl Night {
             (15, ..) if self.durable.items.len() < 6 => self.add(),
             (16..=17, _, Some(id)) => {
                 let retry = Command::Retry { item: id, usd: None };
-                let commands =
-                    [Command::Pause(id), Command::Resume(id), Command::Cancel(id), retry];
+                let commands = [
+                    Command::Pause(id),
+                    Command::Resume(id),
+                    Command::Cancel(id),
+                    retry,
+                    Command::Revise(id, "Again".into()),
+                    Command::Merge(vec![id]),
+                ];
                 let command = self.rng.choice(commands).unwrap();
                 self.command(command);
             }
@@ -226,7 +236,7 @@ impl Night {
             });
         };
         recall(&mut state, input.names());
-        let parents = state.missing_parents();
+        let parents = state.missing_relatives();
         recall(&mut state, parents);
         self.last_input = Some(input.clone())
             .filter(|input| matches!(input, Input::Read { .. } | Input::Gone { .. }));

@@ -62,6 +62,10 @@ impl Night {
         }
         self.check_prompts(state);
         self.check_shipping(state);
+        assert!(
+            state.items.values().filter(|item| item.landing.has_turn).count() <= 1,
+            "two items are merged at once"
+        );
         self.check_nothing_waits(state);
     }
 
@@ -74,6 +78,20 @@ impl Night {
         match event {
             Event::StepFinished { step } => _ = promises.finished.insert((id, step.clone())),
             Event::SentBack { to, .. } => _ = promises.finished.remove(&(id, to.clone())),
+            // The user, or a revised parent, has asked for steps to run again.
+            Event::Status { status, .. }
+                if status == "queued"
+                    && self
+                        .durable
+                        .items
+                        .get(&id)
+                        .is_some_and(|item| item.status == Status::Done) =>
+            {
+                promises.finished.retain(|(item, _)| *item != id)
+            }
+            Event::Decision { chose, .. } if chose == "revise" || chose == "restack" => {
+                promises.finished.retain(|(item, _)| *item != id)
+            }
             Event::StepStarted { step, .. } => {
                 assert!(
                     !promises.finished.contains(&(id, step.clone())),

@@ -144,6 +144,7 @@ impl Night {
             command: command.clone(),
             exit: Some(red.into()),
             millis: 0.0,
+            flaky: false,
             output: String::new(),
         };
         Some(match item.worker.as_ref()?.order.as_ref()? {
@@ -154,6 +155,7 @@ impl Night {
                 branch: "branch".into(),
                 base_name: "main".into(),
                 base: snapshot(0),
+                trunk: "main".into(),
             },
             Order::Open => Outcome::Opened { head: snapshot(worktree.head) },
             Order::Command(command) => Outcome::Ran(result(command)),
@@ -189,8 +191,34 @@ impl Night {
                 tree: worktree.files.to_string(),
                 changed: Vec::new(),
                 recent: Vec::new(),
+                setup: None,
             }),
             Order::Write(_) => Outcome::Written,
+            Order::Integrate(_) => {
+                worktree.rescued.push(worktree.files);
+                (worktree.head, worktree.files) = (self.moves, self.moves);
+                let conflict = (red && item.position + 1 == item.pipeline.steps.len())
+                    .then(|| Conflict { parents: Vec::new(), files: Vec::new() });
+                Outcome::Integrated(Integration {
+                    onto: snapshot(self.trunk),
+                    head: snapshot(self.moves),
+                    conflict,
+                })
+            }
+            Order::Land { .. } if self.trunk == worktree.head => {
+                Outcome::Landed(Landed::At(self.trunk.to_string()))
+            }
+            Order::Land { onto } if *onto != self.trunk.to_string() => {
+                Outcome::Landed(Landed::BaseMoved)
+            }
+            Order::Land { .. } => {
+                assert!(
+                    worktree.passed.contains(&(worktree.head, "test".into())),
+                    "promise 3: the base was moved to an unchecked tree"
+                );
+                self.trunk = worktree.head;
+                Outcome::Landed(Landed::At(self.trunk.to_string()))
+            }
         })
     }
 
@@ -258,6 +286,7 @@ impl Night {
             self.one_in(3).then(|| Finding { severity: Severity::Blocking, text: String::new() }),
         );
         let size = self.rng.choice([Size::Small, Size::Small, Size::Medium, Size::Large]);
-        TurnEnd::Report(Box::new(Report { status, findings, size, ..Report::default() }))
+        let parts = vec!["Part".into(); self.rng.usize(..3)];
+        TurnEnd::Report(Box::new(Report { status, findings, size, parts, ..Report::default() }))
     }
 }

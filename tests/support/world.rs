@@ -200,6 +200,12 @@ impl World {
             .collect()
     }
 
+    /// Commits these files on the checked-out branch.
+    pub fn commit(&self, files: &[(&str, &str)]) {
+        files.iter().for_each(|(name, content)| write(&self.repo.join(name), content));
+        self.sh("git add -A && git commit -qm More");
+    }
+
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let events = self.midwatch(&["history", "--json"]).ok();
         let events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());

@@ -16,6 +16,7 @@ use crate::config::{Config, Profile};
 use crate::engine::{Effort, Report};
 use crate::host::environment::{self, Variables};
 use crate::host::sandbox::Confinement;
+use crate::host::{files, process};
 use carry::Carried;
 
 pub const INSTALL: &str = "npm install -g @anthropic-ai/claude-code";
@@ -88,6 +89,13 @@ impl Launch<'_> {
         ];
         let mut variables = self.provider.clone();
         variables.extend(self.tools);
+        if cfg!(target_os = "linux")
+            && profile == Profile::Sandbox
+            && !self.confinement.ports.is_empty()
+        {
+            variables
+                .insert("CLAUDE_CODE_SHELL_PREFIX".into(), write_shell_prefix(self.confinement)?);
+        }
         variables.extend(fixed.map(|(name, value)| (name.into(), value.into())));
         let expected = Expected { permission_mode, sandbox: profile == Profile::Sandbox, settings };
         Ok(Invocation {
@@ -127,13 +135,16 @@ impl Launch<'_> {
             let secrets = self.provider.keys().filter(|name| environment::is_secret(name));
             let secrets: Vec<_> =
                 secrets.map(|name| json!({"name": name, "mode": "deny"})).collect();
+            let ports = confinement.ports.iter().map(|port| format!("127.0.0.1:{port}"));
+            let domains: Vec<_> =
+                self.config.sandbox.allow_domains.iter().cloned().chain(ports).collect();
             settings["sandbox"] = json!({
                 "enabled": true,
                 "failIfUnavailable": true,
                 "allowUnsandboxedCommands": false,
                 "network": {
                     "strictAllowlist": true,
-                    "allowedDomains": self.config.sandbox.allow_domains,
+                    "allowedDomains": domains,
                     "allowAllUnixSockets": confinement.unix_sockets,
                 },
                 "credentials": {"envVars": secrets},
@@ -147,6 +158,21 @@ impl Launch<'_> {
         }
         settings
     }
+}
+
+/// Each of the agent's commands has a network of its own, so each needs its own forwarder.
+fn write_shell_prefix(confinement: &Confinement) -> Result<String> {
+    let (file, program) = (confinement.relays.join("shell"), process::own_program()?);
+    let (program, arguments) = (
+        shlex::try_quote(&program.to_string_lossy())?.into_owned(),
+        confinement.forward_arguments().join(" "),
+    );
+    files::replace(
+        &file,
+        format!("#!/bin/sh\nexec {program} {arguments} -- \"${{SHELL:-bash}}\" -c \"$1\"\n"),
+    )?;
+    std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    Ok(file.display().to_string())
 }
 
 /// A path inside a permission rule, which is a gitignore pattern.

@@ -96,6 +96,10 @@ impl Reader {
             ("system", Some("status")) if line["status"] == "compacting" => vec![Event::Alive],
             ("stream_event", _) => vec![streamed(&line["event"], is_main)],
             ("assistant", _) if message["model"] == "<synthetic>" => {
+                // A limit that has not changed since the last turn gets no notice of its own.
+                if let Some(info) = line["api_error_params"].get("rate_limit_info") {
+                    self.rejection = info.clone();
+                }
                 blocks().map(|block| Event::Notice(string(&block["text"]))).collect()
             }
             ("assistant", _) => {

@@ -249,6 +249,7 @@ fn hand_overs_are_bounded_only_when_they_make_no_progress() {
                 tree: turns.to_string(),
                 changed: Vec::new(),
                 recent: Vec::new(),
+                setup: None,
             })),
             _ => None,
         });
@@ -298,4 +299,51 @@ fn three_items_in_a_row_that_end_for_one_cause_pause_the_project() {
             paused
         );
     }
+}
+
+#[test]
+fn an_agent_that_dies_after_each_response_is_a_crash_loop_too() {
+    let (mut night, mut turns) = (Night::at_work(1, |_| {}), 0);
+    while night.item(1).status == Status::Running {
+        if night.prompted().is_empty() {
+            night.wake();
+        }
+        night.spend(1, 0.01);
+        night.end_turn(1, Outcome::Turn(TurnEnd::Crashed("killed".into())));
+        turns += 1;
+    }
+    assert_eq!((turns, night.item(1).status.name(), night.item(1).attempts), (14, "stalled", 0));
+}
+
+#[test]
+fn overage_holds_only_the_projects_that_forbid_it() {
+    let mut night = Night::at_work(1, |_| {});
+    night.end_turn(1, outage(Cause::Overage, Some(minutes(300)), None));
+    let (other, mut policy) = (ProjectId(2), night.state.projects[&PROJECT].policy.clone());
+    policy.budget.overage = true;
+    night.apply(Input::Configured { project: other, policy });
+    let item =
+        NewItem { spec: Spec::default(), pipeline: night.item(1).pipeline.clone(), after: None };
+    night.command(Command::Add { project: other, items: vec![item] });
+    night.command(Command::ResumeProject(other));
+    night.settle();
+    night.spend(2, 0.1);
+    assert_eq!(night.prompted(), [2]);
+}
+
+#[test]
+fn only_so_many_checks_run_at_once() {
+    let mut night = Night::at_work(3, |policy| policy.parallel_checks = 2);
+    for number in 1..=3 {
+        for _ in ["turn", "commit"] {
+            night.serve(&night.item(number).clone(), &mut |_, _| None);
+        }
+    }
+    let checking = |night: &Night| {
+        [1, 2, 3]
+            .map(|n| matches!(night.item(n).worker.as_ref().unwrap().order, Some(Order::Check(_))))
+    };
+    assert_eq!(checking(&night), [true, true, false]);
+    night.serve(&night.item(1).clone(), &mut |_, _| None);
+    assert_eq!(checking(&night), [false, true, true]);
 }

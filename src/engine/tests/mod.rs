@@ -39,6 +39,7 @@ fn checked(commands: &[String], exit: i32) -> Outcome {
         command: command.clone(),
         exit: Some(exit),
         millis: 1.0,
+        flaky: false,
         output: "why".into(),
     };
     Outcome::Checked(commands.iter().map(result).collect())
@@ -139,6 +140,7 @@ impl Night {
                 branch: task::branch_name(item),
                 base_name: "main".into(),
                 base: snapshot(0),
+                trunk: "main".into(),
             },
             Order::Open => Outcome::Opened { head: head() },
             Order::Turn => report(json!({})).unwrap(),
@@ -162,8 +164,11 @@ impl Night {
                 tree: head().tree,
                 changed: Vec::new(),
                 recent: Vec::new(),
+                setup: None,
             }),
-            Order::Command(_) => unreachable!("no built-in step is a command"),
+            Order::Command(_) | Order::Integrate(_) | Order::Land { .. } => {
+                unreachable!("the simulation covers these")
+            }
         }
     }
 

@@ -144,7 +144,7 @@ fn a_crash_loop_backs_off_and_stalls_with_no_attempt_spent() {
         (*order == Order::Turn).then(|| Outcome::Turn(TurnEnd::Crashed("killed".into())))
     });
     assert_eq!((night.turns.len(), night.item(1).attempts), (5, 0));
-    assert_eq!(night.item(1).status, Status::Stalled("killed (5 times in a row)".into()));
+    assert_eq!(night.item(1).status, Status::Stalled("killed (5 times in one step)".into()));
     assert_eq!(night.now, Timestamp::UNIX_EPOCH + SignedDuration::from_secs(42));
 }
 

@@ -3,8 +3,10 @@
 //! The agent can edit its worktree, so git never looks there for a repository, and never runs a
 //! hook, a file monitor or a signing prompt.
 
+mod merge;
 mod rescue;
 mod status;
+mod submodules;
 mod survey;
 mod worktree;
 
@@ -16,7 +18,7 @@ use tokio::process::{Child, Command};
 
 use super::environment::{self, Variables, find_program};
 use super::process;
-use crate::engine::Snapshot;
+use crate::engine::{Branch, Snapshot, task};
 use crate::problem::Problem;
 pub use status::MAX_FILE_BYTES;
 pub use worktree::{Committed, Staged, Worktree};
@@ -164,6 +166,61 @@ impl Git {
         Ok(count.and_then(|count| count.parse().ok()).unwrap_or(0))
     }
 
+    /// Makes a repository whose first commit holds whatever is in the folder.
+    pub async fn create_repository(self, message: &str) -> Result<Git> {
+        self.text(&["init", "--quiet", "--initial-branch=main"]).await?;
+        let git = self.with_identity().await?;
+        git.text(&["add", "--all"]).await?;
+        git.text(&["commit", "--quiet", "--allow-empty", "--no-gpg-sign", "--message", message])
+            .await?;
+        Ok(git)
+    }
+
+    /// The branch as it is now, with any commits of the user's, or as it was last seen.
+    async fn tip(&self, branch: &Branch) -> Result<String> {
+        Ok(self
+            .commit_id(&format!("refs/heads/{}", branch.name))
+            .await?
+            .unwrap_or_else(|| branch.head.commit.clone()))
+    }
+
+    pub async fn diff(&self, branch: &Branch, stat: bool) -> Result<Vec<u8>> {
+        let form = if stat { "--stat" } else { "--patch" };
+        self.start(&["diff-tree", "-r", "-M", form, &branch.base.commit, &self.tip(branch).await?])?
+            .bytes(b"")
+            .await
+    }
+
+    /// Deletes a branch, once the rescue ref is seen to hold it. Returns that ref.
+    pub async fn retire_branch(&self, branch: &Branch) -> Result<String> {
+        let (rescue, tip) = (task::rescue_reference(&branch.name), self.tip(branch).await?);
+        let keeps = match self.commit_id(&rescue).await? {
+            Some(earlier) if self.is_ancestor(&tip, &earlier).await? => earlier,
+            Some(earlier) => {
+                self.text(&[
+                    "commit-tree",
+                    "--no-gpg-sign",
+                    "-m",
+                    "Discarded",
+                    "-p",
+                    &tip,
+                    "-p",
+                    &earlier,
+                    &format!("{tip}^{{tree}}"),
+                ])
+                .await?
+            }
+            None => tip.clone(),
+        };
+        self.text(&["update-ref", &rescue, &keeps]).await?;
+        anyhow::ensure!(
+            self.is_ancestor(&tip, &rescue).await?,
+            "{rescue} does not hold the branch"
+        );
+        self.ask(&["update-ref", "-d", &format!("refs/heads/{}", branch.name), &tip]).await?;
+        Ok(rescue)
+    }
+
     /// Commits as the user, or as midwatch where git has not been told who that is.
     pub async fn with_identity(mut self) -> Result<Git> {
         if !self.succeeds(&["-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT"]).await? {
@@ -187,7 +244,9 @@ impl Git {
     /// Makes an empty worktree on `branch`, and the branch at `start` if it is missing.
     /// Returns the worktree's own git folder.
     pub async fn add_worktree(&self, path: &Path, branch: &str, start: &str) -> Result<PathBuf> {
-        let reference = format!("refs/heads/{branch}");
+        // A trial has no branch.
+        let reference =
+            if branch.is_empty() { start.into() } else { format!("refs/heads/{branch}") };
         if self.commit_id(&reference).await?.is_none() {
             self.text(&["update-ref", &reference, start, ""]).await?;
         }

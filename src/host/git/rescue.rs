@@ -10,7 +10,7 @@ use super::worktree::STAGE;
 
 impl Worktree {
     pub fn rescue_reference(&self) -> String {
-        format!("refs/midwatch/rescue/{}", self.branch.trim_start_matches("midwatch/"))
+        crate::engine::task::rescue_reference(&self.branch)
     }
 
     pub async fn has_changes(&self) -> Result<bool> {

@@ -59,7 +59,8 @@ impl Worktree {
 
     pub(super) async fn read_status(&self, call: Call) -> Result<Status> {
         let listing = call.bytes(b"").await?;
-        let mut status = Status::default();
+        // A trial has no branch to be off.
+        let mut status = Status { on_branch: self.branch.is_empty(), ..Status::default() };
         for entry in listing.split(|byte| *byte == 0) {
             let field =
                 |n: usize| entry.splitn(n + 1, |byte| *byte == b' ').nth(n).unwrap_or_default();
@@ -72,12 +73,29 @@ impl Worktree {
                     status.head = String::from_utf8_lossy(field(2)).into()
                 }
                 _ if entry.starts_with(b"# branch.head ") => {
-                    status.on_branch = field(2) == self.branch.as_bytes()
+                    status.on_branch |= field(2) == self.branch.as_bytes()
                 }
                 _ => {}
             }
         }
+        // A large file is welcome where LFS takes it.
+        for path in std::mem::take(&mut status.oversized) {
+            let filter =
+                self.git.text(&["check-attr", "filter", "--", &path.to_string_lossy()]).await?;
+            if filter.ends_with(": lfs") {
+                status.untracked.push(path)
+            } else {
+                status.oversized.push(path)
+            }
+        }
         Ok(status)
+    }
+
+    fn is_cargo_output(&self, path: &Path) -> bool {
+        path.ancestors().any(|folder| {
+            folder.ends_with("target")
+                && self.git.folder.join(folder).with_file_name("Cargo.toml").exists()
+        })
     }
 
     fn sort_new(&self, path: PathBuf, ignored: bool, status: &mut Status) {
@@ -91,6 +109,7 @@ impl Worktree {
                 .from_setup
                 .get(&path)
                 .is_some_and(|time| file.modified().is_ok_and(|now| now == *time))
+            || self.is_cargo_output(&path)
             || ignored && (known.generated.contains(&path) || is_cache(&path))
         {
             return;

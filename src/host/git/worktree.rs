@@ -31,7 +31,13 @@ pub struct Worktree {
 pub struct Staged {
     status: Status,
     /// Absent if nothing has changed.
-    tree: Option<String>,
+    pub(super) tree: Option<String>,
+}
+
+impl Staged {
+    pub fn changed(&self) -> Vec<PathBuf> {
+        [&self.status.tracked[..], &self.status.untracked].concat()
+    }
 }
 
 pub enum Committed {
@@ -109,14 +115,11 @@ impl Worktree {
 
     /// Files and folders that git neither tracks nor ignores.
     pub async fn untracked(&self) -> Result<Vec<PathBuf>> {
-        let flags = [
-            "ls-files",
-            "-z",
-            "--others",
-            "--exclude-standard",
-            "--directory",
-            "--no-empty-directory",
-        ];
+        self.list(&["--others", "--directory", "--no-empty-directory"]).await
+    }
+
+    async fn list(&self, which: &[&str]) -> Result<Vec<PathBuf>> {
+        let flags = [&["ls-files", "-z", "--exclude-standard"], which].concat();
         let listing = self.git.start(&flags)?.bytes(b"").await?;
         let paths = listing.split(|byte| *byte == 0).filter(|path| !path.is_empty());
         Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
@@ -162,12 +165,14 @@ impl Worktree {
         Ok(Staged { tree: Some(Worktree::write_tree(&self.git, stage, &status).await?), status })
     }
 
-    /// `known` saves a call when the head has not moved.
+    /// `known` saves a call when the head has not moved. With `merges`, the commit has those
+    /// parents, and takes the place of the merge that held conflict markers.
     pub async fn commit(
         &self,
         Staged { status, tree }: Staged,
         message: &str,
         known: &Snapshot,
+        merges: Option<&[String]>,
     ) -> Result<Committed> {
         if let Some(path) = status.repositories.first() {
             return Ok(Committed::NestedRepository(path.clone()));
@@ -181,10 +186,21 @@ impl Worktree {
         if tree.is_some() || !status.on_branch {
             let commit = async {
                 if let Some(tree) = tree {
-                    head = Snapshot {
-                        commit: self.commit_tree(&tree, &[head.commit.clone()], message).await?,
-                        tree,
+                    let commit = match merges {
+                        Some(parents) => {
+                            self.commit_tree(
+                                &tree,
+                                parents,
+                                &format!("{}\n{message}", self.merge_message()),
+                            )
+                            .await?
+                        }
+                        None => {
+                            self.commit_tree(&tree, std::slice::from_ref(&head.commit), message)
+                                .await?
+                        }
                     };
+                    head = Snapshot { commit, tree };
                 }
                 anyhow::Ok(())
             };
@@ -220,8 +236,23 @@ impl Worktree {
         if status.has_changes() { self.reset(&status, &status.head).await } else { Ok(()) }
     }
 
-    pub async fn keep_ignored(&mut self) -> Result<()> {
-        self.learn_generated(&self.status().await?);
+    pub async fn ignored(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.status().await?.ignored)
+    }
+
+    /// Every file that is tracked, or would be.
+    pub async fn files(&self) -> Result<Vec<PathBuf>> {
+        self.list(&["--cached", "--others"]).await
+    }
+
+    pub(super) async fn reset_to(&self, commit: &str) -> Result<()> {
+        self.reset(&self.status().await?, commit).await
+    }
+
+    pub async fn keep_ignored(&mut self, except: &[PathBuf]) -> Result<()> {
+        let mut status = self.status().await?;
+        status.ignored.retain(|path| !except.contains(path));
+        self.learn_generated(&status);
         Ok(())
     }
 

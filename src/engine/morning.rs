@@ -1,0 +1,75 @@
+//! What a person does with a finished item: revise, discard or merge it.
+
+use jiff::Timestamp;
+
+use super::{Changes, Context, ItemId, Landing, Purpose, Refusal, State, Status, WaitingOn};
+
+impl State {
+    pub(super) fn merge(
+        &mut self,
+        ids: &[ItemId],
+        now: Timestamp,
+        changes: &mut Changes,
+    ) -> Result<(), Refusal> {
+        for item in ids.iter().map(|id| &self.items[id]) {
+            if !matches!(item.status, Status::Done | Status::Waiting(WaitingOn::Checkout(_))) {
+                return Err(Refusal::WrongStatus {
+                    item: item.id,
+                    status: item.status.name(),
+                    verb: "merged",
+                });
+            }
+        }
+        for id in ids.iter().filter(|id| !self.items[id].landing.merged).collect::<Vec<_>>() {
+            let mut context = self.edit(*id, now, changes);
+            context.item.landing.asked = true;
+            context.reopen_at(context.item.pipeline.steps.len() - 1);
+            self.set_going(*id, now, changes);
+        }
+        Ok(())
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn reopen_at(&mut self, position: usize) {
+        self.move_to(position);
+        let item = &mut *self.item;
+        (item.rounds, item.crashes, item.losses, item.not_before, item.detour) =
+            (0, 0, 0, None, None);
+        self.set_status(Status::Queued);
+    }
+
+    pub(super) fn revise(&mut self, request: String) -> Result<(), Refusal> {
+        let steps = &self.item.pipeline.steps;
+        let change = steps.iter().position(|step| step.purpose() == Some(Purpose::Change));
+        let at_rest = matches!(
+            self.item.status,
+            Status::Done
+                | Status::Failed(_)
+                | Status::Cancelled
+                | Status::Waiting(WaitingOn::Question(_))
+        );
+        let Some(change) =
+            change.filter(|_| at_rest && self.item.branch.is_some() && !self.item.landing.merged)
+        else {
+            return self.refuse("revised");
+        };
+        self.decide("revise", request.clone());
+        self.item.revisions.push(request);
+        self.item.landing = Landing { asked: false, ..self.item.landing.clone() };
+        self.item.revised = true;
+        // One that stopped before it built anything goes on from where it was.
+        self.reopen_at(change.min(self.item.position));
+        Ok(())
+    }
+
+    pub(super) fn discard(&mut self) -> Result<(), Refusal> {
+        if self.item.landing.merged {
+            return self.refuse("discarded");
+        }
+        self.item.rescue =
+            self.item.branch.as_ref().map(|branch| super::task::rescue_reference(&branch.name));
+        self.set_status(Status::Cancelled);
+        Ok(())
+    }
+}

@@ -3,7 +3,7 @@
 //! Only folders whose tools notice stale content are handed on. Moving them costs nothing, and no
 //! two worktrees ever share one.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::files;
 
@@ -13,8 +13,13 @@ const FOLDERS: [&str; 2] = ["target", "node_modules"];
 pub fn give(pool: &Path, folder: &Path, is_tracked: impl Fn(&str) -> bool) {
     for name in FOLDERS {
         let (from, shelf) = (folder.join(name), pool.join(name));
-        // Maven has a `target` too, and keeps classes whose sources are gone.
-        let is_safe = name != "target" || folder.join("Cargo.toml").exists();
+        // Maven has a `target` too, and keeps classes whose sources are gone. pnpm writes absolute
+        // paths into `node_modules`, and its store makes it fast anyway.
+        let is_safe = if name == "target" {
+            folder.join("Cargo.toml").exists()
+        } else {
+            !from.join(".pnpm").exists()
+        };
         if is_safe
             && !from.is_symlink()
             && from.is_dir()
@@ -26,16 +31,17 @@ pub fn give(pool: &Path, folder: &Path, is_tracked: impl Fn(&str) -> bool) {
     }
 }
 
-/// Call it before the files are checked out, so that each is newer than anything built before.
-pub fn take(pool: &Path, folder: &Path) {
-    for name in FOLDERS {
-        let shelf = pool.join(name);
-        let mut spares =
-            files::names_in(&shelf).into_iter().map(|spare| -> PathBuf { shelf.join(spare) });
-        _ = spares.any(|spare| {
-            std::fs::create_dir_all(folder)
-                .and_then(|()| std::fs::rename(spare, folder.join(name)))
-                .is_ok()
-        });
-    }
+/// Returns whether it took anything. Every source file must then be made newer than what was built.
+pub fn take(pool: &Path, folder: &Path) -> bool {
+    let take_one = |name: &&&str| {
+        let (shelf, target) = (pool.join(name), folder.join(name));
+        let mut spares = files::names_in(&shelf).into_iter().map(|spare| shelf.join(spare));
+        target.symlink_metadata().is_err()
+            && spares.any(|spare| {
+                std::fs::create_dir_all(folder)
+                    .and_then(|()| std::fs::rename(spare, &target))
+                    .is_ok()
+            })
+    };
+    FOLDERS.iter().filter(take_one).count() > 0
 }

@@ -126,6 +126,7 @@ impl Workspace {
             Worktree::forget_half_made(&places.location.git_dir);
             git.add_worktree(&places.worktree, branch, start).await?
         };
+        // Before the files, which makes each of them newer.
         warm::take(&places.warm, &places.folder());
         let facts = Facts {
             git_dir,
@@ -136,10 +137,41 @@ impl Workspace {
         };
         let mut workspace = Workspace::load(places, git, facts).await;
         workspace.worktree.fill().await?;
-        let checkout = workspace.places.location.top();
-        workspace.facts.submodules = workspace.worktree.fill_submodules(git, checkout).await?;
-        files::replace(&workspace.places.facts(), serde_json::to_vec(&workspace.facts)?)?;
+        workspace.fill_submodules(git).await?;
         Ok(workspace)
+    }
+
+    pub async fn fill_submodules(&mut self, git: &Git) -> Result<()> {
+        self.facts.submodules =
+            self.worktree.fill_submodules(git, self.places.location.top()).await?;
+        self.save()
+    }
+
+    fn save(&self) -> Result<()> {
+        files::replace(&self.places.facts(), serde_json::to_vec(&self.facts)?)
+    }
+
+    /// For a worktree that has handed its builds on, and is in use again.
+    pub async fn warm_up(&self) -> Result<()> {
+        if self.facts.set_up.is_some() || !self.facts.submodules.is_empty() {
+            return Ok(());
+        }
+        let folder = self.places.folder();
+        // Also when a kill came between the two, which left the folder here.
+        if warm::take(&self.places.warm, &folder) || folder.join("target").exists() {
+            let paths = self
+                .worktree
+                .files()
+                .await?
+                .into_iter()
+                .map(|path| self.places.worktree.join(path));
+            for path in
+                paths.filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_file()))
+            {
+                std::fs::File::open(path)?.set_modified(SystemTime::now())?;
+            }
+        }
+        Ok(())
     }
 
     pub fn is_prepared(&self) -> bool {
@@ -199,7 +231,7 @@ impl Workspace {
             .filter(|path| is_manifest(path))
             .map(|path| (path.clone(), self.hash(&path)));
         self.facts.set_up = recipe.zip(Some(hashes.collect()));
-        files::replace(&self.places.facts(), serde_json::to_vec(&self.facts)?)
+        self.save()
     }
 
     pub fn is_set_up(&self, recipe: &str, changed: &[PathBuf]) -> bool {
@@ -234,7 +266,7 @@ impl Workspace {
     fn remember(&mut self) -> Result<()> {
         if self.facts.known.as_ref() != Some(&self.worktree.known) {
             self.facts.known = Some(self.worktree.known.clone());
-            files::replace(&self.places.facts(), serde_json::to_vec(&self.facts)?)?;
+            self.save()?;
         }
         Ok(())
     }

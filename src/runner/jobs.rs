@@ -82,7 +82,9 @@ impl Runner {
             }
             Job::Commit(commit) => return self.commit(site, staged, commit).await,
             Job::Integrate { name, head } => {
-                Outcome::Integrated(self.worktree()?.integrate(name, head).await?)
+                let integration = self.worktree()?.integrate(name, head).await?;
+                self.workspace()?.fill_submodules(&site.git()?).await?;
+                Outcome::Integrated(integration)
             }
             Job::Land { trunk, onto, head, message } => {
                 let git = site.git()?.with_identity().await?;

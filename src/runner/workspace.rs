@@ -47,18 +47,26 @@ impl Runner {
         let head = self.worktree()?.take_branch().await?;
         let set_up = match self.workspace()?.is_prepared() {
             false => self.prepare(site, &git).await?,
-            // It may fail because of the agent's unfinished edit, which the agent can put right.
-            true => self
-                .set_up_again(site, &[])
-                .await?
-                .filter(|result| !matches!(result, SetUp::Failed(_)))
-                .unwrap_or(SetUp::Done),
+            true => self.reopen(site).await?,
         };
         match set_up {
             SetUp::Done => Ok(Some(Outcome::Opened { head })),
             SetUp::Failed(why) => bail!("setup failed: {why}"),
             SetUp::GivenUp => Ok(None),
         }
+    }
+
+    async fn reopen(&mut self, site: &Site) -> Result<SetUp> {
+        let was_clean = self.worktree()?.is_clean().await?;
+        if was_clean {
+            self.workspace()?.warm_up().await?;
+        }
+        let result = self.set_up_again(site, &[]).await?;
+        if was_clean {
+            self.workspace()?.tidy().await?;
+        }
+        // It may fail because of the agent's unfinished edit, which the agent can put right.
+        Ok(result.filter(|result| !matches!(result, SetUp::Failed(_))).unwrap_or(SetUp::Done))
     }
 
     fn make_scratch(&self) -> Result<()> {

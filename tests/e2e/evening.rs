@@ -288,7 +288,10 @@ fn submodules_lfs_files_and_a_monorepo_subfolder() {
         );
         assert_eq!(world.changed_files(1), ["app/data.bin", "app/new.bin"]);
         assert_has(&world.on_branch(1, "app/new.bin"), &["oid sha256:"]);
+        // The base moves its submodule on, and the merge must neither undo nor miss that.
+        world.sh("cd ../vendor && echo Newer > README.md && git commit -qam Newer && cd .. && git commit -qam Bump");
         world.midwatch(&["merge", "1"]).ok();
+        assert_has(&world.midwatch(&["logs", "1"]).ok(), &["Newer"]);
         world.midwatch(&["gc"]).ok();
         assert_eq!(
             (world.sh("cat data.bin; git status --porcelain"), world.sh("cat ../.git/config")),

@@ -89,7 +89,7 @@ fn revise_reopens_an_item_and_restacks_what_builds_on_it() {
             "
 - {when: [wrk_001, build/execute, REVISION-MARK], write: {a: second}}
 - {when: [wrk_001, build/execute], write: {a: first}}
-- {when: [build/execute], run: 'echo x > $(basename $PWD | cut -c-7)'}
+- {when: [build/execute], run: 'echo x > $(basename \"$PWD\" | cut -c-7)'}
 ",
         );
         world.midwatch(&["add", "Parent"]).ok();
@@ -136,5 +136,34 @@ fn signing_is_honoured_and_nothing_lands_unsigned() {
         world.sh("ssh-keygen -q -p -P passphrase -N '' -f ~/key && echo \"test@example.invalid $(cat ~/key.pub)\" > ~/signers");
         world.midwatch(&["merge", "1"]).ok();
         assert_eq!(world.sh("git -c gpg.ssh.allowedSignersFile=\"$HOME/signers\" log --format='%G? %s' main; cat a"), "G Task\nN Start\nx");
+    });
+}
+
+#[test]
+fn a_warm_build_never_stands_in_for_the_tree_that_is_merged() {
+    sealed(|| {
+        // Like Cargo and Make, this check rebuilds only from a source that is newer.
+        let check = "mkdir -p target; if [ ! -e target/built ] || [ source -nt target/built ]; then cp source target/built; fi; cmp source target/built";
+        let config = format!(
+            "pipeline: task\nworkers: 1\nsetup: ['test -e Cargo.lock || echo 1 > Cargo.lock']\nchecks: [{}]",
+            json!(check)
+        );
+        let world = World::scripted(&config, "
+- {when: [wrk_001], write: {source: one}}
+- {when: [wrk_002], write: {Cargo.toml: two, Cargo.lock: two}, run: 'test -e target/built && echo WARM'}
+");
+        world.commit(&[("Cargo.toml", ""), ("source", "base")]);
+        world.midwatch(&["add", "One"]).ok();
+        world.midwatch(&["run", "Two", "--bounded"]).ok();
+        assert_has(&world.midwatch(&["logs", "2"]).ok(), &["\n    WARM"]);
+        world.midwatch(&["merge", "2"]).ok();
+        world.midwatch(&["merge", "1"]).ok();
+        assert_eq!(
+            (
+                world.sh("cat source Cargo.lock"),
+                world.events("attempt_failed").len() + world.events("sent_back").len()
+            ),
+            ("onetwo".into(), 0)
+        );
     });
 }

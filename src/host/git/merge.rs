@@ -122,6 +122,15 @@ impl Worktree {
     pub async fn integrate(&self, name: &str, head: &Snapshot) -> Result<Integration> {
         self.restore(&head.commit).await?;
         let (_, onto) = self.git.base(&[name.into()]).await?;
+        // The base may by now have its own copy of a lock file that `setup` made here.
+        for path in self.known.from_setup.keys().filter_map(|path| path.to_str()) {
+            let has = async |commit: &str| {
+                self.git.succeeds(&["cat-file", "-e", &format!("{commit}:{path}")]).await
+            };
+            if has(&onto.commit).await? && !has(&head.commit).await? {
+                std::fs::remove_file(self.git.folder.join(path)).ok();
+            }
+        }
         let (mut conflict, mut result) = (None, head.clone());
         let bases = self.git.text(&["merge-base", "--all", &head.commit, &onto.commit]).await?;
         if bases == head.commit {
@@ -149,7 +158,8 @@ impl Worktree {
             }
             // The base comes first, so that its own history runs through checked commits only.
             let parents = vec![onto.commit.clone(), head.commit.clone()];
-            let tree = self.clone().stage().await?.tree.unwrap_or_else(|| head.tree.clone());
+            self.clone().stage().await?;
+            let tree = self.git.text(&["write-tree"]).await?;
             result = Snapshot {
                 commit: self.commit_tree(&tree, &parents, &self.merge_message()).await?,
                 tree,

@@ -13,6 +13,12 @@ impl Worktree {
         crate::engine::task::rescue_reference(&self.branch)
     }
 
+    /// Whether it holds nothing at all of the agent's beyond the commit.
+    pub async fn is_clean(&self) -> Result<bool> {
+        let status = self.status().await?;
+        Ok(!status.has_changes() && status.uncommittable().next().is_none())
+    }
+
     pub async fn has_changes(&self) -> Result<bool> {
         Ok(self.status().await?.has_changes())
     }

@@ -49,7 +49,7 @@ impl Worktree {
             self.git.clone().with_variable("GIT_OPTIONAL_LOCKS", u8::from(index == Index::Refresh));
         // Looking inside a submodule would run git on a config that the agent can write.
         let flags = "status --porcelain=v2 -z --branch --no-ahead-behind --no-renames \
-                     --untracked-files=all --ignored=matching --ignore-submodules=dirty";
+                     --untracked-files=all --ignored=matching --ignore-submodules=all";
         git.start(&flags.split(' ').collect::<Vec<_>>())
     }
 

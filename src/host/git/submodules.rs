@@ -32,20 +32,26 @@ impl Worktree {
                     .join(format!("module-{}", short_hash(path.as_os_str().as_encoded_bytes())));
                 let [git_dir, from, to] =
                     [&git_dir, &source, &target].map(|path| path.display().to_string());
-                plain
-                    .text(&[
-                        "clone",
-                        "--quiet",
-                        "--shared",
-                        "--no-checkout",
-                        "--separate-git-dir",
-                        &git_dir,
-                        "--",
-                        &from,
-                        &to,
-                    ])
-                    .await?;
-                let inside = Git { folder: target.clone(), ..plain.clone() };
+                if !Path::new(&git_dir).exists() {
+                    plain
+                        .text(&[
+                            "clone",
+                            "--quiet",
+                            "--shared",
+                            "--no-checkout",
+                            "--separate-git-dir",
+                            &git_dir,
+                            "--",
+                            &from,
+                            &to,
+                        ])
+                        .await?;
+                }
+                let mut inside = Git { folder: target.clone(), ..plain.clone() };
+                inside.options.extend([
+                    format!("--git-dir={git_dir}").into(),
+                    format!("--work-tree={to}").into(),
+                ]);
                 let taken = inside.text(&["checkout", "--quiet", "--detach", commit]).await;
                 taken.with_context(|| {
                     format!(

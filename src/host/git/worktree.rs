@@ -31,7 +31,7 @@ pub struct Worktree {
 pub struct Staged {
     status: Status,
     /// Absent if nothing has changed.
-    pub(super) tree: Option<String>,
+    tree: Option<String>,
 }
 
 impl Staged {

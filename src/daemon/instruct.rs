@@ -109,7 +109,15 @@ fn job(item: &Item, order: &Order, site: &Site, red: &[String]) -> Result<Job> {
             head: branch()?.head.clone(),
             conflict: item.landing.conflict.clone(),
         }),
-        Order::Integrate(name) => Job::Integrate { name, head: branch()?.head.clone() },
+        Order::Integrate(name) => {
+            let landed =
+                Some(branch()?).filter(|branch| item.landing.parent_merged && branch.trunk == name);
+            Job::Integrate {
+                head: branch()?.head.clone(),
+                landed: landed.map(|branch| branch.base.commit.clone()),
+                name,
+            }
+        }
         Order::Land { onto } => {
             let summary = item.description.clone().unwrap_or_default().replace('\0', "");
             let message =

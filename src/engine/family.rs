@@ -12,8 +12,8 @@ use super::{
 impl State {
     /// The finished items that open ones still have to hear from, or to tell.
     pub fn missing_relatives(&self) -> Vec<ItemId> {
-        let untold =
-            |item: &&Item| item.builds_on.is_empty() && !matches!(item.status, Status::Waiting(_));
+        let untold = |item: &&Item| // A merge must know whether the parent has landed.
+ item.builds_on.is_empty() && !matches!(item.status, Status::Waiting(_)) || item.can_be_merged();
         let parents = self.items.values().filter(untold).filter_map(|item| item.after);
         let dependants = self
             .items
@@ -61,8 +61,11 @@ impl State {
         // Parts run in turn, so each hands what is left of the whole's budget to the next.
         let inherits = !builds_on.is_empty()
             && parent.part_of.is_some_and(|whole| whole == id || item.part_of == Some(whole));
-        let left = parent.budget_usd(&self.projects[&parent.project].policy) - parent.spent().usd;
+        let left = (parent.budget_usd(&self.projects[&parent.project].policy) - parent.spent().usd)
+            .max(0.0);
+        let parent_merged = parent.landing.merged;
         let mut context = self.edit(id, now, changes);
+        context.item.landing.parent_merged = parent_merged;
         if inherits {
             context.item.own_budget_usd = Some(context.item.spent().usd + left);
         }

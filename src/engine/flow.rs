@@ -122,6 +122,11 @@ impl Context<'_> {
             Phase::Integrate(name) => self.order(Order::Integrate(name)),
             Phase::Recheck(_) => self.order(Order::Restore(head)),
             Phase::Discard(_) | Phase::RollBack => self.order(Order::Restore(start)),
+            Phase::Abandon(_) => {
+                let before =
+                    self.item.landing.before.as_ref().map(|(branch, _)| branch.head.clone());
+                self.order(Order::Restore(before.unwrap_or(head)));
+            }
             Phase::Sleep => self.advance(),
             Phase::Ship => return self.ship(),
         }
@@ -223,6 +228,7 @@ impl Context<'_> {
         if self.item.position + 1 < self.item.pipeline.steps.len() {
             self.move_to(self.item.position + 1);
         } else {
+            (self.item.landing.before, self.item.landing.restacked) = (None, None);
             self.set_status(Status::Done);
         }
     }
@@ -256,7 +262,7 @@ impl Context<'_> {
             self.item.phase = Phase::RollBack;
         } else {
             let times = if attempt == 1 { "once".into() } else { format!("{attempt} times") };
-            self.set_status(Status::Failed(format!("{step} failed {times}. Last: {reason}")));
+            self.fail(format!("{step} failed {times}. Last: {reason}"));
         }
     }
 
@@ -269,11 +275,11 @@ impl Context<'_> {
             reason: why.clone(),
         });
         let Some(target) = self.item.step().back_to else {
-            return self.set_status(Status::Failed(format!("{step}: {why}")));
+            return self.fail(format!("{step}: {why}"));
         };
         if round > MAX_ROUNDS {
             let reason = format!("{step} still objects after {MAX_ROUNDS} rounds of fixes. {why}");
-            return self.set_status(Status::Failed(reason));
+            return self.fail(reason);
         }
         let to = self.item.pipeline.steps[target].name.clone();
         self.log(Event::SentBack { step, to, round, reason: why.clone() });

@@ -98,6 +98,7 @@ pub struct Item {
     pub green: Option<Green>,
     pub survey: Option<Survey>,
     pub left_out: Vec<String>,
+    pub conflicts: Vec<String>,
     pub rescue: Option<String>,
     pub size: Option<Size>,
     pub acceptance: Option<String>,
@@ -185,6 +186,8 @@ pub enum Phase {
     Sleep,
     /// This branch is merged into the item's.
     Integrate(String),
+    /// The merge is undone, and then the item fails for this reason.
+    Abandon(String),
     Ship,
 }
 
@@ -270,7 +273,13 @@ impl Item {
 
     /// What a reviewer and the user should look at twice.
     pub fn flags(&self) -> Vec<String> {
-        self.survey.iter().flat_map(|survey| &survey.flags).chain(&self.left_out).cloned().collect()
+        self.survey
+            .iter()
+            .flat_map(|survey| &survey.flags)
+            .chain(&self.left_out)
+            .chain(&self.conflicts)
+            .cloned()
+            .collect()
     }
 
     /// Only a large item is split, once, and by the step that comes just before it is built.
@@ -280,6 +289,25 @@ impl Item {
             && !self.was_split
             && self.step().purpose() == Some(Purpose::Note)
             && next == Some(Purpose::Change)
+    }
+
+    pub fn edits_config(&self) -> bool {
+        self.survey.as_ref().is_some_and(|survey| survey.edits_config)
+    }
+
+    /// Whether it has been through its whole pipeline but the shipping.
+    pub fn can_be_merged(&self) -> bool {
+        let at_rest = matches!(
+            self.status,
+            Status::Done
+                | Status::Failed(_)
+                | Status::Stalled(_)
+                | Status::Waiting(WaitingOn::Checkout(_) | WaitingOn::Dependency { .. })
+        );
+        let is_in_the_queue = self.status == Status::Queued && self.landing.asked;
+        (at_rest || is_in_the_queue)
+            && self.position + 1 == self.pipeline.steps.len()
+            && self.part_of.is_none()
     }
 
     pub fn spent(&self) -> Spend {
@@ -366,7 +394,7 @@ impl Status {
             | Status::Stalled(reason)
             | Status::Failed(reason) => Some(reason.clone()),
             Status::Waiting(WaitingOn::Checkout(why)) => {
-                Some(format!("it cannot be merged yet: {why}. Then `midwatch merge` it"))
+                Some(format!("not merged: {why}. To go on: `midwatch merge`"))
             }
             Status::Quiet => Some(
                 "its runner has stopped answering. It is left alone, and goes on if it comes back"

@@ -7,7 +7,9 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::flow::Need;
-use super::{Context, Event, Order, Phase, Queue, Snapshot, Status, View, WaitingOn};
+use super::{
+    Branch, Context, Event, Green, Order, Phase, Queue, Snapshot, Status, View, WaitingOn,
+};
 
 /// How often a running project looks again at a checkout that is in the way.
 const CHECKOUT_RECHECK: SignedDuration = SignedDuration::from_mins(1);
@@ -22,7 +24,15 @@ pub struct Landing {
     pub merged: bool,
     /// The branch of the item that this one builds on, which has moved.
     pub restack: Option<String>,
+    /// The same, once taken in. A merge that fails has to do it again.
+    pub restacked: Option<String>,
     pub conflict: Option<Conflict>,
+    /// The branch as it was before the merge, to which a merge that fails returns.
+    pub before: Option<(Branch, Option<Green>)>,
+    /// The item that it builds on is in the base, though perhaps as another commit.
+    pub parent_merged: bool,
+    /// A person asked for the merge while the diff edited `midwatch.yaml`.
+    pub config_accepted: bool,
 }
 
 /// A merge whose commit holds conflict markers. The agent's resolution replaces that commit.
@@ -30,6 +40,8 @@ pub struct Landing {
 pub struct Conflict {
     pub parents: Vec<String>,
     pub files: Vec<String>,
+    /// Git's own line about each.
+    pub account: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +80,10 @@ impl Context<'_> {
             self.item.phase = Phase::Recheck(Box::default());
         } else if self.needs_survey() {
             self.order(Order::Survey);
+        } else if lands && self.item.edits_config() && !landing.config_accepted {
+            // Once it had landed, an agent would have chosen the checks for every later item.
+            let why = "it edits midwatch.yaml, so read `midwatch diff` first".into();
+            self.set_status(Status::Waiting(WaitingOn::Checkout(why)));
         } else if let Some(onto) = landing.onto.filter(|_| lands) {
             self.order(Order::Land { onto });
         } else {
@@ -78,28 +94,63 @@ impl Context<'_> {
 
     pub(super) fn integrated(&mut self, Integration { onto, head, conflict }: Integration) {
         let Phase::Integrate(name) = self.item.phase.clone() else { return };
+        let before = (self.branch().clone(), self.item.green.clone());
+        self.item.landing.before.get_or_insert(before);
         if head != self.branch().head {
             self.log(Event::Integrated { onto: name.clone(), commit: head.commit.clone() });
         }
-        if self.item.landing.restack.take_if(|parent| *parent == name).is_none() {
+        if self.item.landing.restack.as_ref() == Some(&name) {
+            self.item.landing.restacked = self.item.landing.restack.take();
+        } else {
             self.item.landing.onto = Some(onto.commit.clone());
         }
         // An item that takes in its own parts is still reviewed as a whole, from its own base.
         let ships = self.item.position + 1 == self.item.pipeline.steps.len();
-        let branch = self.branch();
+        self.item.landing.before.take_if(|_| !ships);
+        let (branch, commit) = (self.branch(), onto.commit.clone());
         (branch.step_start, branch.head) = (head.clone(), head);
         if ships && onto != branch.head {
             branch.base = onto;
         }
         self.item.phase = if ships { Phase::Ship } else { Phase::Enter };
         if let Some(conflict) = conflict {
-            let files = conflict.files.join(", ");
+            let (files, account) = (conflict.files.join(", "), conflict.account.clone());
+            let flag = format!("settles conflicts with {name} in {files}");
+            if !self.item.conflicts.contains(&flag) {
+                self.item.conflicts.push(flag);
+            }
             self.item.landing.conflict = Some(conflict);
             self.send_back(format!(
-                "{name} has moved on, and merging it left conflicts in: {files}\n\
-                 Edit those files so that they keep the intent of both sides, with no markers left."
+                "{name} has moved on, and merging it left conflicts in: {files}\n{account}\n\
+                 Make those files keep the intent of both sides, with no markers left. A binary or deleted \
+                 file has no markers, and one side's version now stands in the worktree: compare it with \
+                 `git show {commit}:PATH`, and do not undo what was done there without a reason."
             ));
         }
+    }
+
+    /// An item that fails in the middle of a merge first gets its own branch back.
+    pub(super) fn fail(&mut self, reason: String) {
+        match self.item.landing.before {
+            Some(_) => self.item.phase = Phase::Abandon(reason),
+            None => self.set_status(Status::Failed(reason)),
+        }
+    }
+
+    pub(super) fn abandoned(&mut self, reason: String) {
+        if let Some((branch, green)) = self.item.landing.before.take() {
+            (self.item.branch, self.item.green) = (Some(branch), green);
+        }
+        let why = self.item.detour.take().map(|detour| detour.why).unwrap_or_default();
+        let what = why.lines().next().unwrap_or_default();
+        (self.item.landing.conflict, self.item.landing.asked) = (None, false);
+        self.item.conflicts.clear();
+        self.item.landing.restack =
+            self.item.landing.restack.take().or(self.item.landing.restacked.take());
+        self.move_to(self.item.pipeline.steps.len() - 1);
+        self.set_status(Status::Failed(format!(
+            "it could not be merged, and its branch is as it was. {what}\n{reason}"
+        )));
     }
 
     pub(super) fn landed(&mut self, landed: Landed) {

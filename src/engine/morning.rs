@@ -12,7 +12,7 @@ impl State {
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
         for item in ids.iter().map(|id| &self.items[id]) {
-            if !matches!(item.status, Status::Done | Status::Waiting(WaitingOn::Checkout(_))) {
+            if !item.can_be_merged() {
                 return Err(Refusal::WrongStatus {
                     item: item.id,
                     status: item.status.name(),
@@ -20,9 +20,22 @@ impl State {
                 });
             }
         }
-        for id in ids.iter().filter(|id| !self.items[id].landing.merged).collect::<Vec<_>>() {
+        for id in ids {
+            let parent = self.items[id].after.and_then(|parent| self.items.get(&parent));
+            let follows =
+                parent.is_some_and(|parent| parent.landing.merged || ids.contains(&parent.id));
             let mut context = self.edit(*id, now, changes);
-            context.item.landing.asked = true;
+            if follows {
+                // It waits for its parent again, this time for that one's merge.
+                context.item.builds_on.clear();
+            }
+            let config_accepted = context.item.edits_config();
+            context.item.landing = Landing {
+                asked: true,
+                merged: false,
+                config_accepted,
+                ..context.item.landing.clone()
+            };
             context.reopen_at(context.item.pipeline.steps.len() - 1);
             self.set_going(*id, now, changes);
         }
@@ -47,7 +60,7 @@ impl Context<'_> {
             Status::Done
                 | Status::Failed(_)
                 | Status::Cancelled
-                | Status::Waiting(WaitingOn::Question(_))
+                | Status::Waiting(WaitingOn::Question(_) | WaitingOn::Checkout(_))
         );
         let Some(change) =
             change.filter(|_| at_rest && self.item.branch.is_some() && !self.item.landing.merged)
@@ -56,7 +69,12 @@ impl Context<'_> {
         };
         self.decide("revise", request.clone());
         self.item.revisions.push(request);
-        self.item.landing = Landing { asked: false, ..self.item.landing.clone() };
+        self.item.landing = Landing {
+            asked: false,
+            config_accepted: false,
+            before: None,
+            ..self.item.landing.clone()
+        };
         self.item.revised = true;
         // One that stopped before it built anything goes on from where it was.
         self.reopen_at(change.min(self.item.position));

@@ -170,6 +170,7 @@ pub struct Survey {
     pub removed: usize,
     /// What a reviewer and the user should look at twice.
     pub flags: Vec<String>,
+    pub edits_config: bool,
     /// Absent when it is too long for a prompt.
     pub patch: Option<String>,
 }

@@ -88,10 +88,15 @@ impl Context<'_> {
         // A commit or restore that was cut short moves the head too; it is simply done again.
         let ours = matches!(
             self.item.phase,
-            Phase::Commit(_) | Phase::Integrate(_) | Phase::RollBack | Phase::Discard(_)
+            Phase::Commit(_)
+                | Phase::Abandon(_)
+                | Phase::Integrate(_)
+                | Phase::RollBack
+                | Phase::Discard(_)
         );
         if !ours && head != self.branch().head {
             // A person committed while the item was stopped. No roll-back may undo that.
+            self.item.landing.before = None;
             if !self.must_change() {
                 self.branch().step_start = head.clone();
             }
@@ -259,6 +264,7 @@ impl Context<'_> {
                 }
                 self.accept(*report);
             }
+            Phase::Abandon(reason) => self.abandoned(reason),
             Phase::RollBack => {
                 self.branch().head = self.branch().step_start.clone();
                 self.decide("roll-back", "the step could not keep the checks green");

@@ -81,8 +81,8 @@ impl Runner {
                 return Ok(result.map(Outcome::Ran));
             }
             Job::Commit(commit) => return self.commit(site, staged, commit).await,
-            Job::Integrate { name, head } => {
-                let integration = self.worktree()?.integrate(name, head).await?;
+            Job::Integrate { name, head, landed } => {
+                let integration = self.worktree()?.integrate(name, head, landed.as_deref()).await?;
                 self.workspace()?.fill_submodules(&site.git()?).await?;
                 Outcome::Integrated(integration)
             }

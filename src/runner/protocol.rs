@@ -57,7 +57,7 @@ pub enum Job {
     Turn(Turn),
     Command(String),
     Commit(Commit),
-    Integrate { name: String, head: Snapshot },
+    Integrate { name: String, head: Snapshot, landed: Option<String> },
     Land { trunk: String, onto: String, head: Snapshot, message: String },
     Check { commands: Vec<String>, commit: String },
     Restore { commit: String },

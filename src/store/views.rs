@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{
-    Event, Item, ItemId, LaunchId, Queue, SessionId, Size, Status, WaitingOn, WorkerState,
-};
+use crate::engine::{Event, Item, ItemId, LaunchId, Queue, SessionId, Size, Status, WorkerState};
 use crate::host::home::{Home, ItemKey};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -74,8 +72,6 @@ pub struct EventView {
 
 impl ItemView {
     pub fn of(item: &Item, project: PathBuf, home: &Home) -> ItemView {
-        let is_ready =
-            matches!(item.status, Status::Done | Status::Waiting(WaitingOn::Checkout(_)));
         let in_line = item.in_line_for.map(|queue| match queue {
             Queue::Checks => "waits for its turn to run the checks".into(),
             Queue::Merge => "waits for its turn to be merged".into(),
@@ -106,11 +102,15 @@ impl ItemView {
                 .reason()
                 .or(item.held.as_ref().map(|held| held.why.clone()))
                 .or(in_line),
-            until: item.held.as_ref().and_then(|held| held.until).or(item.not_before),
+            until: item
+                .held
+                .as_ref()
+                .and_then(|held| held.until)
+                .or(item.not_before.filter(|_| !matches!(item.status, Status::Waiting(_)))),
             rescue: item.rescue.clone(),
             flaky: item.flaky.clone(),
             merged: item.landing.merged,
-            mergeable: is_ready && !item.landing.merged && item.part_of.is_none(),
+            mergeable: item.can_be_merged() && !item.landing.merged,
             part_of: item.part_of,
             flags: item.flags(),
             size: item.size,

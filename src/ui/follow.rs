@@ -92,6 +92,10 @@ impl Follower<'_> {
     }
 
     fn are_at_rest(&self, ids: &BTreeSet<ItemId>, workers: &[WorkerView]) -> Result<bool> {
+        // A dependant stays queued while its parent waits for the user.
+        if workers.is_empty() && !place::project(self.store, self.project)?.run.mode.is_running() {
+            return Ok(true);
+        }
         for id in ids {
             let moves = self
                 .store

@@ -59,6 +59,7 @@ pub async fn collect(place: &Place, store: &Store, id: ItemId, options: &Options
         return Ok(item.has_worktree && (is_aged || !options.aged));
     }
     // With the lock, no runner can start. An item that was retried just before is left alone.
+    files::create_private_dir(&home.item(&key))?;
     let lock = files::try_lock(&home.item_lock(&key))?;
     if lock.is_none() || store.item(id)?.is_none_or(|item| item.is_open()) {
         return Ok(false);

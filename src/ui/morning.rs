@@ -15,6 +15,7 @@ use crate::daemon::protocol::{ItemAction, Request};
 use crate::engine::{Branch, Item, ItemId, Status};
 use crate::host::git::Git;
 use crate::problem::Problem;
+use crate::store::Store;
 use crate::text::harmless;
 
 fn branch_of(item: &Item) -> Result<&Branch, Problem> {
@@ -25,6 +26,27 @@ fn branch_of(item: &Item) -> Result<&Branch, Problem> {
         )
     };
     item.branch.as_ref().ok_or_else(not_started)
+}
+
+async fn refuse_if_checked_out(place: &Place, git: &Git, item: &Item) -> Result<()> {
+    if let Some(branch) = &item.branch
+        && git
+            .checkout_of(&branch.name)
+            .await?
+            .is_some_and(|folder| !folder.starts_with(&place.home.root))
+    {
+        bail!(Problem::new(
+            format!("you have {} checked out", branch.name),
+            format!("switch away first: git switch {}", branch.trunk)
+        ));
+    }
+    Ok(())
+}
+
+async fn is_in_base(git: &Git, item: &Item) -> Result<bool> {
+    let Some(branch) = &item.branch else { return Ok(false) };
+    Ok(item.landing.merged && git.tip(branch).await? == branch.head.commit
+        || git.has_landed(branch).await?)
 }
 
 pub async fn diff(place: &Place, id: ItemId, stat: bool) -> Result<()> {
@@ -53,6 +75,8 @@ pub async fn diff(place: &Place, id: ItemId, stat: bool) -> Result<()> {
 
 pub async fn revise(place: &Place, id: ItemId, text: String) -> Result<()> {
     let request = add::read_task(text)?.into_spec()?.task;
+    let (item, project) = place::item(&place.store()?, id)?;
+    refuse_if_checked_out(place, &Git::in_folder(&project.location.root)?, &item).await?;
     control::item(place, id, ItemAction::Revise(request)).await
 }
 
@@ -60,16 +84,21 @@ pub async fn discard(place: &Place, id: ItemId) -> Result<()> {
     let store = place.store()?;
     let (item, project) = place::item(&store, id)?;
     let git = Git::in_folder(&project.location.root)?.with_identity().await?;
-    if let Some(branch) = &item.branch
-        && git
-            .checkout_of(&branch.name)
-            .await?
-            .is_some_and(|folder| !folder.starts_with(&place.home.root))
-    {
-        bail!(Problem::new(
-            format!("you have {} checked out", branch.name),
-            format!("switch away first: git switch {}", branch.trunk)
-        ));
+    refuse_if_checked_out(place, &git, &item).await?;
+    for other in item.dependants.iter().filter_map(|id| store.item(*id).transpose()) {
+        let other = other?;
+        let carries_it =
+            other.branch.is_some() && !other.landing.merged && other.status != Status::Cancelled;
+        if carries_it && !is_in_base(&git, &item).await? {
+            let cause = format!("{} builds on {id}, so its branch holds this work too", other.id);
+            bail!(Problem::new(
+                cause,
+                format!(
+                    "discard {} first, or use `midwatch revise {id}`, which restacks it",
+                    other.id
+                )
+            ));
+        }
     }
     client::request(&place.home, &Request::Item { id, action: ItemAction::Discard }).await?;
     control::wait_until(place, || Ok(store.item(id)?.is_some_and(|item| !item.is_open()))).await?;
@@ -83,48 +112,88 @@ pub async fn discard(place: &Place, id: ItemId) -> Result<()> {
     Ok(())
 }
 
-pub async fn merge(place: &Place, ids: Vec<ItemId>, all: bool) -> Result<ExitCode> {
+pub async fn merge(place: &Place, named: Vec<ItemId>, all: bool) -> Result<ExitCode> {
     let store = place.store()?;
-    let mut ids: BTreeSet<ItemId> = ids.into_iter().collect();
-    if all {
-        let project = place.require_project(&store)?.id;
-        let views = [
-            store.item_views(project, "done", false, u32::MAX)?,
-            store.item_views(project, "waiting", false, u32::MAX)?,
-        ];
-        ids.extend(views.concat().iter().filter(|view| view.mergeable).map(|view| view.id));
-    }
-    let Some(first) = ids.first() else {
-        say!("Nothing is waiting to be merged.");
-        return Ok(ExitCode::SUCCESS);
+    let mut wanted: BTreeSet<ItemId> = named.into_iter().collect();
+    let project = match wanted.first() {
+        Some(first) => place::item(&store, *first)?.1,
+        None => place.require_project(&store)?,
     };
-    let (_, project) = place::item(&store, *first)?;
-    for id in &ids {
-        let (item, _) = place::item(&store, *id)?;
+    for status in ["done", "waiting", "queued"].into_iter().filter(|_| all) {
+        let views = store.item_views(project.id, status, false, u32::MAX)?;
+        wanted.extend(views.iter().filter(|view| view.mergeable).map(|view| view.id));
+    }
+    let git = Git::in_folder(&project.location.root)?;
+    let mut items = Vec::new();
+    for id in wanted {
+        let (item, _) = place::item(&store, id)?;
         if item.project != project.id {
             bail!(Problem::new(
-                format!("{first} and {id} belong to different projects"),
-                "merge them one project at a time"
+                format!("{id} belongs to another project"),
+                "merge one project at a time"
             ));
         }
-        // Its branch holds the other's commits, which would land unasked.
-        let parent = item
-            .after
-            .filter(|parent| !ids.contains(parent))
-            .map(|parent| place::item(&store, parent))
-            .transpose()?;
-        if let Some((parent, _)) =
-            parent.filter(|(parent, _)| !parent.landing.merged && parent.part_of != Some(*id))
-        {
-            let parent = parent.id;
-            bail!(Problem::new(
-                format!("{id} builds on {parent}, which is not merged"),
-                format!("merge both: midwatch merge {parent} {id}")
-            ));
+        match item.landing.merged && is_in_base(&git, &item).await? {
+            true => say!("{id} is merged already."),
+            false => items.push(item),
         }
     }
-    control::refresh(place, &project, Present::Yes).await?;
-    let since = store.last_event()?;
-    client::request(&place.home, &Request::Merge(ids.iter().copied().collect())).await?;
-    run::follow_merges(place, project.id, since, ids).await
+    // With `--all`, one that cannot go must not hold up the rest. Its dependants then cannot either.
+    let mut left_out = false;
+    let mut index = 0;
+    while let Some(item) = items.get(index) {
+        match check_mergeable(place, &store, &git, item, &items).await {
+            Ok(()) => index += 1,
+            Err(error) if all && error.is::<Problem>() => {
+                eprintln!(
+                    "Leaving out {}: {}",
+                    items.remove(index).id,
+                    harmless(&error.to_string())
+                );
+                (left_out, index) = (true, 0);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let mut code = ExitCode::SUCCESS;
+    if items.is_empty() {
+        say!("Nothing is waiting to be merged.");
+    } else {
+        control::refresh(place, &project, Present::Yes).await?;
+        let (since, ids) = (store.last_event()?, items.iter().map(|item| item.id));
+        client::request(&place.home, &Request::Merge(ids.clone().collect())).await?;
+        code = run::follow_merges(place, project.id, since, ids.collect()).await?;
+    }
+    Ok(if left_out { ExitCode::FAILURE } else { code })
+}
+
+async fn check_mergeable(
+    place: &Place,
+    store: &Store,
+    git: &Git,
+    item: &Item,
+    together: &[Item],
+) -> Result<()> {
+    let id = item.id;
+    if let Some(whole) = item.part_of {
+        bail!(Problem::new(
+            format!("{id} is a part of {whole}"),
+            format!("merge the whole: midwatch merge {whole}")
+        ));
+    }
+    refuse_if_checked_out(place, git, item).await?;
+    let Some(parent) = item.after.filter(|parent| together.iter().all(|other| other.id != *parent))
+    else {
+        return Ok(());
+    };
+    // Its branch holds the other's commits, which would land unasked.
+    let (other, _) = place::item(store, parent)?;
+    if other.part_of != Some(id) && !other.landing.merged && !is_in_base(git, &other).await? {
+        let hint = match other.can_be_merged() {
+            true => format!("merge both: midwatch merge {parent} {id}"),
+            false => format!("finish that one first: midwatch status {parent}"),
+        };
+        bail!(Problem::new(format!("{id} builds on {parent}, which is not merged"), hint));
+    }
+    Ok(())
 }

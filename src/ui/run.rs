@@ -160,7 +160,11 @@ pub async fn follow_merges(
     }
     let views: Vec<ItemView> =
         ids.iter().filter_map(|id| store.item_view(*id).transpose()).collect::<Result<_>>()?;
-    summarise(&super::place::project(&store, project)?, &views, Billing::PerToken)?;
+    let location = super::place::project(&store, project)?.location;
+    views
+        .iter()
+        .try_for_each(|view| super::print(format!("\n{}", describe::result(view, &location))))?;
+    say!("\n{} of {} merged.", views.iter().filter(|view| view.merged).count(), views.len());
     Ok(if views.iter().all(|view| view.merged) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -63,7 +63,7 @@ fn a_merge_that_is_red_goes_back_and_the_users_changes_are_waited_for() {
         write(&world.repo.join("README.md"), "Mine");
         assert_has(
             &world.midwatch(&["merge", "1"]).exits(1).out,
-            &["sent back", "wrk_001 waiting", "uncommitted changes", "README.md"],
+            &["sent back", "wrk_001 waiting", "uncommitted changes to README.md are"],
         );
         assert_eq!(
             (world.sh("git rev-parse main"), world.sh("cat README.md")),
@@ -165,5 +165,110 @@ fn a_warm_build_never_stands_in_for_the_tree_that_is_merged() {
             ),
             ("onetwo".into(), 0)
         );
+    });
+}
+
+#[test]
+fn with_signing_a_dependant_lands_after_its_parent_and_keeps_its_changes() {
+    sealed(|| {
+        let world = World::scripted(
+            "pipeline: task",
+            "
+- {when: [wrk_001], write: {old: x, line: parent}}
+- {when: [wrk_002], write: {line: child}, run: mv old new}
+",
+        );
+        world.sh("ssh-keygen -q -t ed25519 -N '' -f ~/key && git config gpg.format ssh && git config user.signingKey ~/key && git config commit.gpgSign true");
+        world.midwatch(&["add", "Parent"]).ok();
+        world.midwatch(&["run", "Child", "--after", "1", "--priority", "9", "--bounded"]).ok();
+        write(&world.repo.join("line"), "In the way");
+        assert_has(&world.midwatch(&["merge", "--all"]).exits(1).out, &["0 of 2 merged"]);
+        world.sh("rm line");
+        assert_has(&world.midwatch(&["merge", "--all"]).ok(), &["2 of 2 merged"]);
+        assert_eq!(
+            world.sh("git log --format=%s; ls old new 2>/dev/null; cat line"),
+            "Child\nParent\nStart\nnew\nchild"
+        );
+        assert!(world.events("sent_back").is_empty());
+    });
+}
+
+#[test]
+fn an_agent_cannot_merge_its_own_choice_of_checks() {
+    sealed(|| {
+        let world = World::scripted(
+            "pipeline: task\nship: merge",
+            "- run: echo '# weaker' >> midwatch.yaml",
+        );
+        assert_has(
+            &world.midwatch(&["run", "Task", "--bounded"]).exits(1).out,
+            &["wrk_001 waiting", "it edits midwatch.yaml"],
+        );
+        world.midwatch(&["retry", "1"]).ok();
+        world.midwatch(&["run", "--bounded"]).exits(1);
+        assert_eq!(world.sh("git rev-list --count main"), "1");
+        world.midwatch(&["merge", "1"]).ok();
+    });
+}
+
+#[test]
+fn a_merge_that_fails_leaves_the_branch_as_it_was() {
+    sealed(|| {
+        let world = World::scripted(
+            "pipeline: task\nchecks: ['true']",
+            "
+- {when: ['CONFLICT (modify/delete): gone'], run: git rm -qf gone}
+- {when: [Sent back]}
+- {when: [wrk_001], write: {README.md: Theirs}}
+- {write: {gone: Edited}}
+",
+        );
+        world.commit(&[("gone", "x")]);
+        world.midwatch(&["add", "One"]).ok();
+        world.midwatch(&["run", "Two", "--bounded"]).ok();
+        world.sh("git rm -q gone");
+        world.commit(&[("README.md", "Mine")]);
+        let before = world.item(1)["commit"].clone();
+        let shown = world.midwatch(&["merge", "--all"]).exits(1).out;
+        assert_has(
+            &shown,
+            &[
+                "could not be merged",
+                "conflicts in: README.md",
+                "settles conflicts with main in gone",
+                "1 of 2 merged",
+            ],
+        );
+        assert_eq!(
+            (json!(world.sh("git rev-parse midwatch/wrk-001-one")), &world.item(1)["verified"]),
+            (before, &json!(true))
+        );
+
+        world.sh("git switch -q midwatch/wrk-001-one && git merge -q -X ours main -m Resolved");
+        assert_has(&world.midwatch(&["merge", "1"]).exits(2).err, &["switch away"]);
+        world.sh("git switch -q main");
+        world.midwatch(&["merge", "1"]).ok();
+        // A commit that is added after the merge lands with the next one.
+        world.sh("git switch -q midwatch/wrk-001-one && touch extra && git add extra && git commit -qm Extra && git switch -q main");
+        world.midwatch(&["merge", "1"]).ok();
+        assert_eq!(world.sh("ls; cat README.md"), "README.md\nextra\nmidwatch.yaml\nTheirs");
+    });
+}
+
+#[test]
+fn a_parent_is_not_discarded_from_under_its_dependant() {
+    sealed(|| {
+        let world = World::scripted(
+            "pipeline: task",
+            "- {when: [wrk_001], write: {a: x}}\n- write: {b: x}",
+        );
+        world.midwatch(&["add", "Parent"]).ok();
+        world.midwatch(&["run", "Child", "--after", "1", "--bounded"]).ok();
+        assert_has(&world.midwatch(&["discard", "1"]).exits(2).err, &["wrk_002 builds on wrk_001"]);
+        world.midwatch(&["add", "Never started"]).ok();
+        world.midwatch(&["discard", "3"]).ok();
+        world.sh("git merge -q midwatch/wrk-001-parent");
+        world.midwatch(&["discard", "1"]).ok();
+        assert_has(&world.midwatch(&["merge", "--all"]).ok(), &["1 of 1 merged"]);
     });
 }

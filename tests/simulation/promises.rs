@@ -81,11 +81,7 @@ impl Night {
             // The user, or a revised parent, has asked for steps to run again.
             Event::Status { status, .. }
                 if status == "queued"
-                    && self
-                        .durable
-                        .items
-                        .get(&id)
-                        .is_some_and(|item| item.status == Status::Done) =>
+                    && self.durable.items.get(&id).is_some_and(Item::can_be_merged) =>
             {
                 promises.finished.retain(|(item, _)| *item != id)
             }

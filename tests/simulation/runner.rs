@@ -197,8 +197,9 @@ impl Night {
             Order::Integrate(_) => {
                 worktree.rescued.push(worktree.files);
                 (worktree.head, worktree.files) = (self.moves, self.moves);
-                let conflict = (red && item.position + 1 == item.pipeline.steps.len())
-                    .then(|| Conflict { parents: Vec::new(), files: Vec::new() });
+                let conflict = (red && item.position + 1 == item.pipeline.steps.len()).then(|| {
+                    Conflict { parents: Vec::new(), files: Vec::new(), account: String::new() }
+                });
                 Outcome::Integrated(Integration {
                     onto: snapshot(self.trunk),
                     head: snapshot(self.moves),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::{Git, Worktree};
-use crate::engine::{Conflict, Integration, Landed, Snapshot};
+use crate::engine::{Branch, Conflict, Integration, Landed, Snapshot};
 use crate::host::environment::Variables;
 use crate::host::process;
 use crate::text;
@@ -17,6 +17,11 @@ const SIGNING_PATIENCE: Duration = Duration::from_secs(90);
 impl Git {
     pub(super) async fn is_ancestor(&self, older: &str, newer: &str) -> Result<bool> {
         self.succeeds(&["merge-base", "--is-ancestor", older, newer]).await
+    }
+
+    /// Whether the base holds all of the branch, as it does after a merge by hand.
+    pub async fn has_landed(&self, branch: &Branch) -> Result<bool> {
+        self.is_ancestor(&self.tip(branch).await?, &format!("refs/heads/{}", branch.trunk)).await
     }
 
     /// The checkout that has this branch out, if any.
@@ -76,11 +81,15 @@ impl Git {
         if output.status.success() {
             return Ok(Landed::At(commit));
         }
-        let said = text::one_line(&String::from_utf8_lossy(&output.stderr), 400);
-        Ok(Landed::InTheWay(format!(
-            "your uncommitted changes in {} are in the way ({said})",
-            checkout.display()
-        )))
+        let said = String::from_utf8_lossy(&output.stderr);
+        let files =
+            said.lines().filter_map(|line| line.strip_prefix('\t')).collect::<Vec<_>>().join(", ");
+        Ok(Landed::InTheWay(match text::one_line(&files, 200).as_str() {
+            "" => {
+                format!("git cannot update {}: {}", checkout.display(), text::one_line(&said, 300))
+            }
+            files => format!("your uncommitted changes to {files} are in the way"),
+        }))
     }
 
     async fn is_being_rebased(&self, reference: &str) -> Result<bool> {
@@ -119,7 +128,13 @@ impl Git {
 
 impl Worktree {
     /// Merges `name` into the branch, and commits the result even if it holds conflict markers.
-    pub async fn integrate(&self, name: &str, head: &Snapshot) -> Result<Integration> {
+    /// `landed` is a commit of the branch whose content `name` has already, as a signed copy.
+    pub async fn integrate(
+        &self,
+        name: &str,
+        head: &Snapshot,
+        landed: Option<&str>,
+    ) -> Result<Integration> {
         self.restore(&head.commit).await?;
         let (_, onto) = self.git.base(&[name.into()]).await?;
         // The base may by now have its own copy of a lock file that `setup` made here.
@@ -132,7 +147,12 @@ impl Worktree {
             }
         }
         let (mut conflict, mut result) = (None, head.clone());
-        let bases = self.git.text(&["merge-base", "--all", &head.commit, &onto.commit]).await?;
+        let mut bases = self.git.text(&["merge-base", "--all", &head.commit, &onto.commit]).await?;
+        if let Some(landed) = landed.filter(|_| bases != onto.commit)
+            && self.git.is_ancestor(&bases, landed).await?
+        {
+            bases = landed.into();
+        }
         if bases == head.commit {
             result = onto.clone();
         } else if bases != onto.commit {
@@ -164,7 +184,14 @@ impl Worktree {
                 commit: self.commit_tree(&tree, &parents, &self.merge_message()).await?,
                 tree,
             };
-            conflict = (!files.is_empty()).then_some(Conflict { parents, files });
+            let said = String::from_utf8_lossy(&output.stdout);
+            let account = said
+                .lines()
+                .filter(|line| line.starts_with("CONFLICT"))
+                .take(50)
+                .collect::<Vec<_>>()
+                .join("\n");
+            conflict = (!files.is_empty()).then_some(Conflict { parents, files, account });
         }
         if result != *head {
             self.reset_to(&result.commit).await?;

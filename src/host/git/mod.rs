@@ -177,7 +177,7 @@ impl Git {
     }
 
     /// The branch as it is now, with any commits of the user's, or as it was last seen.
-    async fn tip(&self, branch: &Branch) -> Result<String> {
+    pub async fn tip(&self, branch: &Branch) -> Result<String> {
         Ok(self
             .commit_id(&format!("refs/heads/{}", branch.name))
             .await?

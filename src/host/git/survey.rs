@@ -99,7 +99,12 @@ impl Reader {
         let deleted = fields.next().is_some_and(|modes| modes.ends_with('D'));
         let paths: Vec<&str> = fields.collect();
         for path in &paths {
-            if path.rsplit('/').next() == Some(crate::config::FILE_NAME) {
+            if path
+                .rsplit('/')
+                .next()
+                .is_some_and(|name| name.eq_ignore_ascii_case(crate::config::FILE_NAME))
+            {
+                self.survey.edits_config = true;
                 self.survey.flags.push(format!("edits midwatch's config: {path}"));
             } else if CI_PATHS.split(' ').any(|prefix| path.starts_with(prefix)) {
                 self.survey.flags.push(format!("edits a CI file: {path}"));

@@ -5,6 +5,7 @@ use tokio::sync::watch;
 
 use super::link::{self, Link, Start, Wanted};
 use super::{Daemon, prompt};
+use crate::agent::claude;
 use crate::engine::{Item, ItemId, Order, Purpose, View, Worker, task};
 use crate::host::home::ItemKey;
 use crate::host::tmux::{self, Tmux, Window};
@@ -18,6 +19,14 @@ impl Daemon {
         if let Some(link) = self.links.get(&id).filter(|link| Some(&link.launch) != launch) {
             Spool::of(&self.home, &link.launch).remove();
             self.links.remove(&id);
+            if self
+                .state
+                .items
+                .values()
+                .all(|other| other.project != item.project || other.worker.is_none())
+            {
+                claude::tidy_checkout(self.projects[&item.project].site.location.top());
+            }
         }
         let Some(worker) = &item.worker else { return Ok(()) };
         if !self.links.contains_key(&id) {

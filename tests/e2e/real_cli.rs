@@ -84,6 +84,7 @@ fn three_items_go_through_the_full_pipeline_in_parallel() {
             (world.sh("git rev-parse main"), world.sh("git status --porcelain")),
             (base, String::new())
         );
+        assert_eq!(world.sh("LC_ALL=C ls -A"), ".git\n.midwatch\nMakefile\nREADME.md\ncheck.sh");
         world.sh("git checkout -q midwatch/wrk-001-one && make test");
         assert_has(
             &world.sh("git log -1 --format=%B HEAD~"),

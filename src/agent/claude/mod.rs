@@ -160,6 +160,13 @@ impl Launch<'_> {
     }
 }
 
+/// The CLI's sandbox makes this empty folder in the user's checkout. Only empty folders go.
+pub fn tidy_checkout(top: &Path) {
+    if std::fs::remove_dir(top.join(".claude/.cc-writes")).is_ok() {
+        std::fs::remove_dir(top.join(".claude")).ok();
+    }
+}
+
 /// Each of the agent's commands has a network of its own, so each needs its own forwarder.
 fn write_shell_prefix(confinement: &Confinement) -> Result<String> {
     let (file, program) = (confinement.relays.join("shell"), process::own_program()?);

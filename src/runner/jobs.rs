@@ -18,27 +18,25 @@ use crate::text;
 /// After a longer gap between two jobs, as when the daemon was down, a person may have been in
 /// the worktree, so it is looked at again.
 const UNDISTURBED: Duration = Duration::from_secs(1);
-const GIT_RETRIES: usize = 2;
+const RETRIES: usize = 2;
 const RECENT_ACTIONS: usize = 15;
 const MAX_LISTED: usize = 100;
 
 impl Runner {
     /// `None` means that the job was given up because the runner must stop.
     pub(super) async fn perform(&mut self, site: &Site, job: &Job) -> Option<Outcome> {
-        let mut result = self.try_once(site, job).await;
-        self.idle_since = Instant::now();
-        // Another git, such as an editor's, may have held a lock for a moment.
-        let uses_git = matches!(
-            job,
-            Job::Commit(_) | Job::Integrate { .. } | Job::Restore { .. } | Job::TakeStock
-        );
-        for _ in 0..GIT_RETRIES {
-            if let Some(workspace) = self.workspace.as_ref().filter(|_| uses_git && result.is_err())
-            {
-                workspace.clear_stale_locks().await;
-                result = self.try_once(site, job).await;
+        let mut result = self.try_once(site, job, self.idle_since.elapsed() < UNDISTURBED).await;
+        // A git may have been killed or locked out, or a download cut off. Each job is safe to
+        // repeat, but a turn costs money.
+        for _ in 0..RETRIES {
+            if result.is_err() && !matches!(job, Job::Turn(_)) && !self.told.borrow().must_stop() {
+                if let Some(workspace) = &self.workspace {
+                    workspace.clear_stale_locks().await;
+                }
+                result = self.try_once(site, job, false).await;
             }
         }
+        self.idle_since = Instant::now();
         let outcome = result.unwrap_or_else(|error| {
             self.out.show(Kind::Error, &format!("{error:#}"));
             Some(Outcome::Broke(format!("{error:#}")))
@@ -59,8 +57,12 @@ impl Runner {
         })
     }
 
-    async fn try_once(&mut self, site: &Site, job: &Job) -> Result<Option<Outcome>> {
-        let undisturbed = self.idle_since.elapsed() < UNDISTURBED;
+    async fn try_once(
+        &mut self,
+        site: &Site,
+        job: &Job,
+        undisturbed: bool,
+    ) -> Result<Option<Outcome>> {
         let staged = self.staged.take().filter(|_| undisturbed);
         Ok(Some(match job {
             Job::Locate { branch, bases } => {

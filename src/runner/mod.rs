@@ -241,7 +241,9 @@ impl Runner {
 
     async fn close(&mut self, site: &Site, ending: Ending) -> Result<()> {
         self.end_agent().await?;
-        if let Err(error) = self.leave_worktree(site, ending).await {
+        if self.leave_worktree(site, ending).await.is_err()
+            && let Err(error) = self.leave_worktree(site, ending).await
+        {
             self.out
                 .note(&Record::Warning(format!("the worktree was left as it is: {error:#}")))?;
         }

@@ -101,13 +101,17 @@ impl Runner {
         site: &Site,
         command: &str,
     ) -> Result<Option<CheckResult>> {
-        let mut flaky = false;
+        let (mut flaky, limit) = (false, site.config.timeouts.check.0.as_millis_f64());
         loop {
             let result = self.shell(site, command, Network::Closed).await?;
             // Each check judges the commit, and not what an earlier one made of it.
             self.workspace()?.tidy().await?;
             match result {
-                Some(CheckResult { exit: Some(1..), .. }) if !flaky => flaky = true,
+                Some(CheckResult { exit: Some(1..) | None, millis, .. })
+                    if !flaky && millis < limit =>
+                {
+                    flaky = true
+                }
                 result => {
                     return Ok(result.map(|result| CheckResult {
                         flaky: flaky && result.exit == Some(0),

@@ -281,3 +281,38 @@ fn the_machine_is_kept_awake_only_while_there_is_work() {
         wait_until("the holds to end", || world.processes("systemd-inhibit").is_empty());
     });
 }
+
+#[test]
+fn any_one_git_call_may_be_killed() {
+    sealed(|| {
+        let world = World::scripted(
+            "pipeline: quick\nchecks: ['true']",
+            "- {when: [build/execute], write: {a: x}}",
+        );
+        // Kills the runner's nth call of git. Only a runner's children have it as their parent.
+        let real = world.sh("command -v git");
+        let wrapper = format!(
+            "#!/bin/sh\nif grep -qa runner /proc/$PPID/cmdline; then\n  echo >> ~/calls\n  \
+             [ $(wc -l < ~/calls) = $(cat ~/nth) ] && touch ~/killed && kill -9 $$\nfi\nexec {real} \"$@\"\n"
+        );
+        write(&world.root.join("bin/git"), &wrapper);
+        std::fs::set_permissions(world.root.join("bin/git"), PermissionsExt::from_mode(0o755))
+            .unwrap();
+        for number in 1.. {
+            world.sh(&format!("cd && rm -f calls killed && echo {number} > nth"));
+            world.midwatch(&["run", "Task", "--bounded"]).ok();
+            assert_eq!(
+                (world.changed_files(number), &world.item(number)["failures"]),
+                (vec!["a".into()], &json!([]))
+            );
+            assert_eq!(
+                world.sh("git worktree list | grep -c '\\[midwatch' || true"),
+                "0",
+                "call {number}: the branch is not free"
+            );
+            if !world.root.join("user/killed").exists() && number > 20 {
+                break;
+            }
+        }
+    });
+}

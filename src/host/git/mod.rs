@@ -101,6 +101,13 @@ impl Git {
     /// The output of a question that git answers "no" to by failing.
     async fn ask(&self, arguments: &[&str]) -> Result<Option<String>> {
         let output = process::output(&mut self.command(arguments), b"").await?;
+        // A git that was killed has not said no.
+        anyhow::ensure!(
+            output.status.code().is_some(),
+            "`git {}` was ended ({})",
+            arguments[0],
+            output.status
+        );
         let answer = String::from_utf8_lossy(&output.stdout).trim_end().to_owned();
         Ok(output.status.success().then_some(answer))
     }

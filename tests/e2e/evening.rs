@@ -40,6 +40,17 @@ fn the_night_is_tried_first_and_a_red_base_holds_the_queue() {
         let again = world.midwatch(&["run", "--bounded"]).exits(0);
         assert!(again.out.contains("as they did on this tree before") && again.err.is_empty());
 
+        for (change, warns) in
+            [("git checkout README.md; echo >> midwatch.yaml", false), ("touch new", true)]
+        {
+            world.sh(change);
+            assert_eq!(
+                world.midwatch(&["run", "--bounded"]).ok().contains("left out"),
+                warns,
+                "{change}"
+            );
+        }
+
         world.sh("sed -i 's/touch made/no-such-installer/' midwatch.yaml");
         assert_has(
             &world.midwatch(&["run", "Task"]).exits(2).err,

@@ -162,8 +162,10 @@ impl Git {
 
     /// Reads the user's checkout without refreshing its index.
     pub async fn has_uncommitted_edits(&self) -> Result<bool> {
-        let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"];
-        Ok(self.ask(&status).await?.is_some_and(|changes| !changes.is_empty()))
+        let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"];
+        // The config is read from the checkout, so it counts whether or not it is committed.
+        let is_left_out = |line: &str| !line.ends_with(crate::config::FILE_NAME);
+        Ok(self.ask(&status).await?.is_some_and(|changes| changes.lines().any(is_left_out)))
     }
 
     pub async fn commits_ahead_of(&self, base: &str) -> Result<usize> {

@@ -1,4 +1,4 @@
-.PHONY: demo install test lint bench
+.PHONY: demo install test lint bench check-macos smoke-macos
 
 demo:
 	@scripts/install-tools run
@@ -21,3 +21,11 @@ lint:
 bench:
 	@scripts/install-tools bench
 	cargo bench --locked --bench bench -- $(ONLY)
+
+check-macos:
+	scripts/check-macos
+
+smoke-macos:
+	@scripts/install-tools run
+	cargo build --locked
+	scripts/smoke-macos target/debug/midwatch

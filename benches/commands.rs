@@ -4,7 +4,9 @@ use crate::support::world::{World, write};
 use crate::{median, time};
 
 const RUNS: usize = 41;
-const COMMANDS: [&[&str]; 5] = [
+const COMMANDS: [&[&str]; 7] = [
+    &["report"],
+    &["report", "--html"],
     &["status"],
     &["status", "--json"],
     &["status", "7"],

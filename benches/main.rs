@@ -1,6 +1,7 @@
 //! `make bench`, or `make bench ONLY=name`. Each figure stands beside its peer from the same run.
 
 mod commands;
+mod idle;
 mod projects;
 mod recovery;
 #[path = "../tests/support/mod.rs"]
@@ -9,7 +10,7 @@ mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("repositories", projects::repositories),
     ("builds", projects::builds),
     ("turnaround", turnaround::run),
@@ -17,6 +18,7 @@ const BENCHMARKS: [(&str, fn()); 7] = [
     ("restart", recovery::restart),
     ("reset", recovery::reset),
     ("adoption", recovery::adoption),
+    ("idle", idle::run),
 ];
 
 fn main() {

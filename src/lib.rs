@@ -6,6 +6,7 @@ pub mod daemon;
 pub mod engine;
 pub mod host;
 pub mod problem;
+pub mod remote;
 pub mod runner;
 pub mod store;
 pub mod text;

@@ -36,6 +36,35 @@ pub fn escaped(text: &str, special: &str) -> String {
     text.chars().flat_map(|c| [special.contains(c).then_some('\\'), Some(c)]).flatten().collect()
 }
 
+/// For the content of an XML element, and for Slack and desktop markup, which escape the same.
+pub fn xml(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// A Markdown code block that nothing in the text can close.
+pub fn fenced(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}\n{text}\n{fence}")
+}
+
+/// Reads the same, but calls nobody.
+pub fn without_mentions(text: &str) -> String {
+    text.replace('@', "@\u{2060}")
+}
+
+/// Leaves only the host of each URL, since the rest may be a password.
+pub fn without_url_paths(text: &str) -> String {
+    let url = regex_lite::Regex::new(
+        r"(://)(?:[^\s/@]*@)?([\w.:-]*)[^\s`]*|\b([a-z][a-z.-]*\.(?:com|sh))/[^\s`]*",
+    );
+    url.expect("a test runs this").replace_all(text, "$1$2$3/…").into()
+}
+
+/// The numbers in a version, which then compare as versions do.
+pub fn numbers(version: &str) -> Vec<u32> {
+    version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
+}
+
 pub fn local_time(time: jiff::Timestamp, format: &str) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
 }

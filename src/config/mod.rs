@@ -2,6 +2,7 @@
 
 pub mod detect;
 mod limits;
+mod notify;
 mod pipelines;
 pub mod tasks;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{Billing, Pipeline, Policy};
 use crate::problem::Problem;
 pub use limits::{Budget, ContextLimit, Dollars, Duration, Timeouts};
+pub use notify::{Channel, Format, Notify, UserConfig, Webhook};
 pub use yaml::parse as parse_yaml;
 use yaml::{TextOr, one_or_many, or_default};
 
@@ -61,6 +63,10 @@ pub struct Config {
     pub timeouts: Timeouts,
     #[serde(deserialize_with = "or_default")]
     pub agents: Agents,
+    #[serde(deserialize_with = "or_default")]
+    pub notify: Notify,
+    #[serde(deserialize_with = "or_default")]
+    pub github: GitHub,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -112,6 +118,13 @@ pub struct Scripted {
     pub script: PathBuf,
 }
 
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GitHub {
+    /// `[HOST/]OWNER/NAME`, where the remote's URL does not tell.
+    pub repo: Option<String>,
+}
+
 impl Default for Config {
     fn default() -> Config {
         Config {
@@ -135,6 +148,8 @@ impl Default for Config {
             gc_after: Duration(SignedDuration::from_hours(7 * 24)),
             timeouts: Timeouts::default(),
             agents: Agents::default(),
+            notify: Notify::default(),
+            github: GitHub::default(),
         }
     }
 }
@@ -194,6 +209,7 @@ impl Config {
             billing: Billing::PerToken,
             parallel_checks: self.parallel_checks.get(),
             merges: self.ship == Ship::Merge,
+            notify: self.notify.routing(false, jiff::tz::TimeZone::UTC),
         }
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use crate::problem::Problem;
-use crate::text::one_line;
+use crate::text::{one_line, without_url_paths};
 
 const PLAIN_WORDS: [(&str, &str); 9] = [
     ("invalid floating point", "expected a plain number, such as 25 or 0.3"),
@@ -58,7 +58,11 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problem>
             }
         };
         let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-        Problem::new(format!("{}{line}: {cause}", path.display()), hint)
+        // The line may hold a webhook's address, and this message may be logged.
+        Problem::new(
+            format!("{}{line}: {}", path.display(), without_url_paths(&cause)),
+            without_url_paths(&hint),
+        )
     })
 }
 

@@ -10,7 +10,8 @@ use tokio::process::Command;
 
 use super::protocol::{Accepted, Request, Response};
 use crate::host::home::{self, Home};
-use crate::host::{disk, files, process};
+use crate::host::service::Service;
+use crate::host::{disk, process};
 use crate::problem::Problem;
 
 const TRIES: usize = 3;
@@ -72,12 +73,27 @@ async fn send(mut stream: UnixStream, request: &Request) -> Result<BufReader<Uni
 }
 
 async fn connect_or_start(home: &Home) -> Result<UnixStream> {
+    let mut service = Service::installed(home);
     // Another daemon may hold the lock because it is just starting, or just stopping.
-    for pause in (0..12).map(|round| Duration::from_millis(1 << round)) {
+    for pause in (0..24).map(|round| Duration::from_millis(1 << round.min(10))) {
         if let Ok(stream) = UnixStream::connect(home.daemon_socket()).await {
             return Ok(stream);
         }
-        if !start(home).await? {
+        let serves = match &service {
+            None => start(home).await?,
+            Some(installed) => {
+                if let Err(error) = installed.start().await {
+                    // The night's work matters more than who starts it.
+                    eprintln!(
+                        "The service did not start, so the daemon runs without it: {}",
+                        crate::text::one_line(&format!("{error:#}"), 300)
+                    );
+                    service = None;
+                }
+                false
+            }
+        };
+        if !serves {
             tokio::time::sleep(pause).await;
         }
     }
@@ -89,7 +105,7 @@ async fn start(home: &Home) -> Result<bool> {
     let mut command = Command::new(process::own_program()?);
     command.args(["daemon", "--detached"]).current_dir("/");
     command.env_clear().env(home::VARIABLE, &home.root);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(files::append(&home.daemon_log())?);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let stdout = command.spawn().context("cannot start the daemon")?.stdout.take();
     let mut said = String::new();
     BufReader::new(stdout.context("the daemon has no stdout")?).read_line(&mut said).await?;

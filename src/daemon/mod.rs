@@ -4,6 +4,7 @@
 //! loop sleeps until a command, a runner or a deadline wakes it.
 
 pub mod client;
+pub mod courier;
 mod instruct;
 mod link;
 mod prompt;
@@ -12,8 +13,9 @@ pub mod reconcile;
 mod requests;
 mod server;
 mod upkeep;
+mod watchdog;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::sync::Arc;
@@ -38,6 +40,9 @@ use link::Link;
 use protocol::{Request, Response};
 
 const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
+
+/// How long a shutdown waits for the letters that are on their way. The rest stay in the outbox.
+const LAST_POST: Duration = Duration::from_secs(3);
 
 enum Message {
     Request(Request, oneshot::Sender<Response>),
@@ -68,6 +73,8 @@ struct Daemon {
     shutting_down: bool,
     signalled: Arc<AtomicBool>,
     upkeep: upkeep::Upkeep,
+    watchdog: watchdog::Watchdog,
+    delivering: BTreeSet<(ProjectId, String)>,
 }
 
 enum Exit {
@@ -86,6 +93,7 @@ pub fn already_running() -> Problem {
 /// Runs the daemon. `ready` is called once it takes commands.
 pub async fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
     let mut lock = files::try_lock(&home.daemon_lock())?.ok_or_else(already_running)?;
+    let relaunched = lock.metadata()?.len() > 0;
     lock.set_len(0)?;
     writeln!(lock, "{}", std::process::id())?;
     let (inbox, mut messages) = mpsc::unbounded_channel();
@@ -104,7 +112,7 @@ pub async fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
         home.daemon_socket(),
         std::os::unix::fs::PermissionsExt::from_mode(0o600),
     )?;
-    tokio::spawn(server::listen(listener, inbox, daemon.committed.subscribe()));
+    tokio::spawn(server::listen(listener, home.clone(), inbox, daemon.committed.subscribe()));
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         items = daemon.state.items.len(),
@@ -112,7 +120,11 @@ pub async fn run(home: Home, ready: impl FnOnce()) -> Result<()> {
     );
     ready();
 
-    let served = daemon.serve(&mut messages).await;
+    sd_notify::notify(&[sd_notify::NotifyState::Ready]).ok();
+    let served = daemon.serve(&mut messages, relaunched).await;
+    if served.is_ok() {
+        lock.set_len(0)?;
+    }
     std::fs::remove_file(home.daemon_socket()).ok();
     std::fs::remove_dir(home.sockets()).ok();
     tracing::info!("stopped");
@@ -162,11 +174,20 @@ impl Daemon {
             shutting_down: false,
             signalled: Arc::default(),
             upkeep: upkeep::Upkeep::new(),
+            watchdog: watchdog::Watchdog::new(),
+            delivering: BTreeSet::new(),
         })
     }
 
-    async fn serve(&mut self, messages: &mut mpsc::UnboundedReceiver<Message>) -> Result<Exit> {
+    async fn serve(
+        &mut self,
+        messages: &mut mpsc::UnboundedReceiver<Message>,
+        relaunched: bool,
+    ) -> Result<Exit> {
         self.adopt()?;
+        if relaunched {
+            self.handle(Input::Relaunched)?;
+        }
         while !self.shutting_down
             || self
                 .state
@@ -175,10 +196,12 @@ impl Daemon {
                 .any(|item| item.worker.as_ref().is_some_and(|worker| !worker.quiet))
         {
             self.keep_awake();
+            self.watchdog.feed();
             let message = tokio::select! {
                 Some(message) = messages.recv() => message,
                 () = clock::until(self.wake_at) => Message::Input(Input::Tick),
                 () = tokio::time::sleep_until(self.next_upkeep()) => Message::Upkeep,
+                () = self.watchdog.hungry() => continue,
             };
             // The message is not lost: a command asks again, and the rest is read again.
             if !self.shutting_down
@@ -195,6 +218,14 @@ impl Daemon {
                 Message::Upkeep => self.do_upkeep()?,
                 // Workers go on, and the next daemon adopts them.
                 Message::Signal => return Ok(Exit::Stop),
+            }
+        }
+        let last_post = tokio::time::Instant::now() + LAST_POST;
+        while !self.delivering.is_empty()
+            && let Ok(Some(message)) = tokio::time::timeout_at(last_post, messages.recv()).await
+        {
+            if let Message::Input(input @ Input::Delivered { .. }) = message {
+                self.handle(input)?;
             }
         }
         for project in self.projects.values().filter(|_| self.home.tmux_socket().exists()) {
@@ -218,6 +249,9 @@ impl Daemon {
     /// Decide, commit, act. An error here ends the daemon, since its memory is then ahead of the
     /// database; the next one starts from what was committed.
     fn apply(&mut self, input: Input) -> Result<Result<Changes, Refusal>> {
+        if let Input::Delivered { lane, .. } = &input {
+            self.delivering.remove(lane);
+        }
         self.recall(input.names())?;
         self.recall(self.state.missing_relatives())?;
         let now = Timestamp::now();
@@ -231,6 +265,7 @@ impl Daemon {
             for id in &changes.items {
                 self.sync(*id, link::Start::Spawn)?;
             }
+            self.send_letters();
         }
         self.state.forget_finished();
         Ok(applied)
@@ -243,6 +278,7 @@ impl Daemon {
                 Err(error)
                     if store::is_out_of_room(&error) && !self.signalled.load(Ordering::Relaxed) =>
                 {
+                    self.watchdog.feed();
                     std::thread::sleep(FULL_DISK_RETRY);
                 }
                 result => return result,

@@ -12,7 +12,7 @@ use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use crate::config::Profile;
-use crate::engine::{Branch, Decision, Item, Nudge, Phase, Purpose};
+use crate::engine::{Branch, Item, Nudge, Phase, Purpose};
 use crate::runner::protocol::Site;
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
@@ -55,7 +55,7 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site, red: &[String]) -> Result
             "notes": if brief && !reviews { &item.notes[..] } else { &[] },
             "description": item.description.as_ref().filter(|_| brief && reviews),
             "survey": item.survey.as_ref().filter(|_| shows_diff),
-            "decisions": if reviews { choices(item) } else { Vec::new() },
+            "decisions": if reviews { item.choices() } else { Vec::new() },
             "instructions": step.prompt,
             "skill": step.skill.as_ref().and_then(|skill| site.captured.carried.skill(skill)),
             "purpose": step.purpose,
@@ -90,7 +90,7 @@ pub fn description(item: &Item, branch: &Branch) -> Result<String> {
             "flags": item.flags(),
             "flaky": item.flaky,
             "warnings": item.warnings,
-            "decisions": choices(item),
+            "decisions": item.choices(),
             "branch": branch.name,
             "base_name": branch.base_name,
         }),
@@ -106,10 +106,4 @@ pub fn continuation(item: &Item) -> Result<String> {
     (file["continuations"], file["generated"]) =
         (json!(item.continuations), json!("by midwatch; edits are not read"));
     Ok(serde_json::to_string_pretty(&file)? + "\n")
-}
-
-/// The decisions about the work itself, without those about scheduling it.
-fn choices(item: &Item) -> Vec<&(String, Decision)> {
-    let routine = ["skip", "yield", "acceptance-from-task"];
-    item.decisions.iter().filter(|(_, decision)| !routine.contains(&&*decision.chose)).collect()
 }

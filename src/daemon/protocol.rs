@@ -33,6 +33,11 @@ pub enum Request {
     },
     Merge(Vec<ItemId>),
     Reconcile,
+    /// Has `doctor` run in this folder and environment, but from within the daemon's own session.
+    SelfTest {
+        folder: std::path::PathBuf,
+        variables: crate::host::environment::Variables,
+    },
     /// `gc` has freed these items' worktrees.
     Collected(Vec<ItemId>),
     /// Stop every project, then exit. The connection closes when the daemon has.
@@ -81,6 +86,8 @@ pub enum ItemAction {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Accepted {
     pub added: Vec<ItemId>,
+    #[serde(default)]
+    pub findings: serde_json::Value,
 }
 
 pub type Response = Result<Accepted, Problem>;

@@ -105,12 +105,7 @@ impl Reconciliation {
 
 async fn end_orphan(home: &Home, launch: &LaunchId) -> Result<()> {
     let (socket, spool) = (home.runner_socket(launch), Spool::of(home, launch));
-    // Whatever listens on a launch's own socket is its runner.
-    if let Ok(stream) = UnixStream::connect(&socket).await
-        && let Some(pid) = stream.peer_cred()?.pid().filter(|pid| *pid > 0)
-    {
-        process::signal(pid as u32, Signal::SIGTERM);
-    }
+    process::signal_listener(&socket, Signal::SIGTERM).await;
     spool.sweep().run().await?;
     std::fs::remove_file(socket).ok();
     spool.remove();

@@ -16,7 +16,7 @@ impl Daemon {
             let known = items.iter().map_while(|item| self.store.id_of(item.spec.uuid).transpose());
             let added: Vec<_> = known.collect::<Result<_>>()?;
             if !added.is_empty() {
-                return Ok(Ok(Accepted { added }));
+                return Ok(Ok(Accepted { added, ..Accepted::default() }));
             }
         }
         let command = match self.command(request) {
@@ -25,7 +25,9 @@ impl Daemon {
             Err(error) => return error.downcast::<Problem>().map(Err),
         };
         let applied = self.apply(Input::Command(command))?;
-        Ok(applied.map(|changes| Accepted { added: changes.added }).map_err(explain))
+        Ok(applied
+            .map(|changes| Accepted { added: changes.added, ..Accepted::default() })
+            .map_err(explain))
     }
 
     fn command(&mut self, request: Request) -> Result<Option<Command>> {
@@ -90,7 +92,7 @@ impl Daemon {
                     .try_for_each(|id| self.handle(Input::Collected(id)))
                     .map(|()| None);
             }
-            Request::Watch => return Ok(None),
+            Request::Watch | Request::SelfTest { .. } => return Ok(None),
         }))
     }
 

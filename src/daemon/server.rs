@@ -6,18 +6,22 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Message;
-use super::protocol::{MAX_REQUEST_BYTES, Request, Response};
-use crate::host::lines;
+use super::protocol::{Accepted, MAX_REQUEST_BYTES, Request, Response};
+use crate::host::home::Home;
+use crate::host::{lines, process};
 use crate::problem::Problem;
 
 pub async fn listen(
     listener: UnixListener,
+    home: Home,
     inbox: mpsc::UnboundedSender<Message>,
     committed: watch::Receiver<()>,
 ) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => _ = tokio::spawn(serve(stream, inbox.clone(), committed.clone())),
+            Ok((stream, _)) => {
+                _ = tokio::spawn(serve(stream, home.clone(), inbox.clone(), committed.clone()))
+            }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
@@ -28,6 +32,7 @@ pub async fn listen(
 
 async fn serve(
     stream: UnixStream,
+    home: Home,
     inbox: mpsc::UnboundedSender<Message>,
     mut committed: watch::Receiver<()>,
 ) -> Result<()> {
@@ -42,6 +47,15 @@ async fn serve(
                 _ = stream.read_u8() => return Ok(()),
             }
         },
+        Ok(Request::SelfTest { folder, variables }) => {
+            match process::ask_self(&home, "self-test", &variables, &folder).await {
+                Ok(findings) => Ok(Accepted { findings, ..Accepted::default() }),
+                Err(error) => Err(Problem::new(
+                    format!("the self-test could not run: {error:#}"),
+                    "see `midwatch doctor`",
+                )),
+            }
+        }
         Ok(request) => {
             let (reply, response) = oneshot::channel();
             inbox.send(Message::Request(request, reply)).ok();

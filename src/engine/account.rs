@@ -17,6 +17,8 @@ pub struct Permit {
     pub allowance: Allowance,
     /// Reckoned from token counts, until the turn's result gives the true figure.
     pub estimated: Spend,
+    #[serde(default)]
+    pub charged: Spend,
 }
 
 impl Context<'_> {
@@ -27,6 +29,7 @@ impl Context<'_> {
 
     fn charge(&mut self, spend: Spend) {
         *self.item.spend.entry(self.item.step().name.clone()).or_default() += spend;
+        self.worker().permit.iter_mut().for_each(|permit| permit.charged += spend);
         // Paid overage is billed like tokens, so the caps in dollars count it.
         let billing = if self.item.worker.as_ref().is_some_and(|worker| worker.on_overage) {
             Billing::PerToken
@@ -70,7 +73,11 @@ impl Context<'_> {
 
     /// The turn is over. If no result settled its cost, the estimate stands.
     pub(super) fn close_permit(&mut self, permit: Option<Permit>) {
-        self.item.cost_estimated |= permit.is_some_and(|permit| permit.estimated.tokens > 0);
+        let Some(Permit { estimated, charged: Spend { usd, tokens }, .. }) = permit else { return };
+        self.item.cost_estimated |= estimated.tokens > 0;
+        if usd > 0.0 {
+            self.log(Event::Spent { usd, tokens, quota: self.account.ledger.quota });
+        }
     }
 
     pub(super) fn refused(&mut self, outage: Outage, began: Epoch) {
@@ -80,7 +87,11 @@ impl Context<'_> {
         else {
             return;
         };
-        let (outage, until) = (cooldown.outage.clone(), cooldown.until);
+        let cooldown = cooldown.clone();
+        if cooldown.is_worth_telling() {
+            self.tell_cooldown(&cooldown);
+        }
+        let (outage, until) = (cooldown.outage, cooldown.until);
         self.log(Event::Cooldown { cause: outage.cause, reason: outage.explain(), until });
         if is_new && outage.needs_person() {
             self.log(Event::Alert { text: outage.explain() });

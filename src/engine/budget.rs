@@ -86,6 +86,9 @@ pub struct Allowance {
 pub struct Held {
     pub why: String,
     pub until: Option<Timestamp>,
+    /// A limit of `budget` is reached.
+    #[serde(default)]
+    pub at_cap: bool,
 }
 
 impl AddAssign for Spend {
@@ -119,7 +122,7 @@ impl Quota {
                 "the last {:.0}% of the {name} quota is kept for you (`budget.reserve`)",
                 reserve * 100.0
             );
-            Some(Held { why, until: Some(usage.resets) })
+            Some(Held { why, until: Some(usage.resets), at_cap: true })
         })
     }
 
@@ -237,6 +240,7 @@ impl Ledger {
                         period.as_hours()
                     ),
                     until,
+                    at_cap: true,
                 })?;
             allowance.usd = allowance.usd.min(left);
         }
@@ -245,7 +249,7 @@ impl Ledger {
             let share = budget.weekly_share;
             allowance.share_of_week = self.left(share, DAY, |entry| entry.share_of_week, now).map_err(|until| Held {
                 why: format!("{:.0}% of the weekly quota was used within 24 hours (`budget.weekly_share`)", share * 100.0),
-                until,
+                until, at_cap: true,
             })?;
         }
         Ok(allowance)

@@ -104,6 +104,10 @@ impl State {
         match command {
             Command::Add { project, items } => self.add(project, items, now, changes)?,
             Command::Start { project, bounded, deadline } => {
+                let run = self.run(project, changes);
+                if matches!(run.mode, Mode::Idle | Mode::Stopped) {
+                    run.began = Some(now);
+                }
                 self.set_mode(project, Mode::Running { bounded }, None, now, changes);
                 self.run(project, changes).deadline = deadline;
                 self.probe(Outage::needs_person, now, changes);
@@ -209,7 +213,7 @@ impl State {
         self.account.ledger.quota = Quota::default();
     }
 
-    fn run(&mut self, id: ProjectId, changes: &mut Changes) -> &mut Run {
+    pub(super) fn run(&mut self, id: ProjectId, changes: &mut Changes) -> &mut Run {
         changes.projects.insert(id);
         &mut self.projects.get_mut(&id).expect("the daemon registers a project first").run
     }

@@ -86,6 +86,11 @@ impl Outage {
 }
 
 impl Cooldown {
+    /// True once for each. A busy API is news only when it has stayed so for about two minutes.
+    pub(super) fn is_worth_telling(&self) -> bool {
+        self.renewals == if self.outage.cause == Cause::Busy { 6 } else { 0 }
+    }
+
     pub fn covers(&self, model: &str) -> bool {
         self.outage.model.as_ref().is_none_or(|family| model.to_lowercase().contains(family))
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Author, Cause, CheckResult, Finding, LaunchId, ReportStatus, Why};
+use super::{Author, Cause, CheckResult, Finding, LaunchId, Quota, ReportStatus, Why};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -102,6 +102,15 @@ pub enum Event {
         reason: String,
         until: Option<jiff::Timestamp>,
     },
+    /// What held the item has let go.
+    Released,
+    /// What a turn cost, and the quota after it.
+    Spent {
+        usd: f64,
+        tokens: i64,
+        quota: Quota,
+    },
+    Relaunched,
     HandedOver {
         step: String,
         why: Why,

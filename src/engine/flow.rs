@@ -2,8 +2,8 @@
 
 use super::gate::Gate;
 use super::{
-    Branch, Builtin, Context, Detour, Ending, Event, Failure, Held, Hold, ItemId, Order, Phase,
-    Purpose, Queue, Size, Status, StepKind, View, WaitingOn, task,
+    Branch, Builtin, Context, Detour, Ending, Event, Failure, Held, Hold, ItemId, Notice, Order,
+    Phase, Purpose, Queue, Size, Status, StepKind, Topic, View, WaitingOn, task,
 };
 
 /// How often one review or command may send work back.
@@ -59,7 +59,9 @@ impl Context<'_> {
     pub(super) fn pass(&mut self, gate: Gate) {
         match gate {
             Gate::Open(permit) => {
-                self.item.held = None;
+                if self.item.held.take().is_some() {
+                    self.log(Event::Released);
+                }
                 self.order(Order::Turn);
                 self.worker().permit = Some(permit);
             }
@@ -88,6 +90,12 @@ impl Context<'_> {
     fn hold(&mut self, held: Held) {
         if self.item.held.as_ref().is_none_or(|before| before.why != held.why) {
             self.log(Event::Held { reason: held.why.clone(), until: held.until });
+            if held.at_cap {
+                let action = "Nothing, or raise it in midwatch.yaml and run: midwatch resume";
+                let notice =
+                    Notice::new(Topic::BudgetReached, "A budget is reached", &held.why, action);
+                self.tell(Notice { until: held.until, standing: true, ..notice });
+            }
         }
         self.item.held = Some(held);
     }

@@ -26,7 +26,8 @@ impl State {
             .holding(item.model().unwrap_or_default(), now)
             .filter(|cooldown| cooldown.outage.holds(allows_overage));
         if let Some(cooldown) = holding.min_by_key(|cooldown| cooldown.outage.model.is_some()) {
-            let held = Held { why: cooldown.outage.explain(), until: Some(cooldown.until) };
+            let held =
+                Held { why: cooldown.outage.explain(), until: Some(cooldown.until), at_cap: false };
             return if cooldown.outage.model.is_some() {
                 Gate::StepAside(held)
             } else {
@@ -38,6 +39,7 @@ impl State {
                 epoch: self.account.cooldowns.epoch,
                 allowance: Allowance { usd: allowance.usd.min(item_left), ..allowance },
                 estimated: Spend::default(),
+                charged: Spend::default(),
             }),
             Err(held) => Gate::Shut(held),
         }
@@ -87,7 +89,7 @@ impl State {
         if is_used_up(unpromised) {
             return Err(Held {
                 why: "what is left of `budget.day_usd` or `window_usd` is promised to turns that are running".into(),
-                until: None,
+                until: None, at_cap: false,
             });
         }
         let working =

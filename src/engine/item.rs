@@ -291,6 +291,12 @@ impl Item {
             && next == Some(Purpose::Change)
     }
 
+    /// The decisions about the work itself, without those about scheduling it.
+    pub fn choices(&self) -> Vec<&(String, Decision)> {
+        let routine = ["skip", "yield", "acceptance-from-task"];
+        self.decisions.iter().filter(|(_, decision)| !routine.contains(&&*decision.chose)).collect()
+    }
+
     pub fn edits_config(&self) -> bool {
         self.survey.as_ref().is_some_and(|survey| survey.edits_config)
     }
@@ -412,6 +418,31 @@ impl Status {
             | Status::Done
             | Status::Cancelled => None,
         }
+    }
+
+    /// What a person must do, if the item does not go on without one.
+    pub fn next_step(&self, id: ItemId) -> Option<String> {
+        Some(match self {
+            Status::Failed(_) | Status::Stalled(_) => {
+                format!("midwatch logs {id}, then midwatch retry {id} (or cancel {id})")
+            }
+            Status::Quiet => "midwatch recover".into(),
+            Status::Waiting(WaitingOn::Question(_)) => format!(
+                "answer it: midwatch revise {id} \"…\", or put it right and: midwatch retry {id}"
+            ),
+            Status::Waiting(WaitingOn::Checkout(_)) => format!("midwatch merge {id}"),
+            Status::Waiting(WaitingOn::Budget(usd)) => {
+                format!("midwatch retry {id} --usd {}", (usd * 2.0).ceil())
+            }
+            Status::Waiting(WaitingOn::Dependency { item, .. }) => {
+                format!("midwatch retry {item} (or cancel {id})")
+            }
+            Status::Queued
+            | Status::Running
+            | Status::Paused(_)
+            | Status::Done
+            | Status::Cancelled => return None,
+        })
     }
 
     pub fn is_finished(&self) -> bool {

@@ -8,6 +8,7 @@ mod budget;
 mod command;
 mod continuation;
 mod cooldown;
+mod cron;
 mod event;
 mod family;
 mod flow;
@@ -16,7 +17,9 @@ mod ids;
 mod item;
 mod landing;
 mod morning;
+mod notice;
 mod order;
+mod outbox;
 mod outcome;
 mod pipeline;
 mod project;
@@ -36,6 +39,7 @@ pub use budget::{Allowance, Billing, Budget, Held, Ledger, Quota, Spend, Usage};
 pub use command::{After, Command, NewItem, Refusal};
 pub use continuation::{Author, Continuation, Unfinished, Why};
 pub use cooldown::{Cause, Cooldown, Cooldowns, Epoch, Outage};
+pub use cron::Schedule;
 pub use event::Event;
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
 pub use item::{
@@ -43,7 +47,9 @@ pub use item::{
     Spec, Status, WaitingOn,
 };
 pub use landing::{Conflict, Integration, Landed, Landing};
+pub use notice::{Notice, Topic};
 pub use order::{CheckResult, Ending, Order, Outcome, Progress, Record, Survey, TurnEnd, View};
+pub use outbox::{Letter, Outbox, REPORT_FILES, Routing, Undelivered};
 pub use pipeline::{AgentStep, Builtin, Effort, Pipeline, Purpose, Step, StepKind};
 pub use project::{Mode, Policy, Project, Run};
 pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
@@ -96,6 +102,13 @@ pub enum Input {
     },
     /// A finished item's worktree has been freed.
     Collected(ItemId),
+    /// How it went with the letter that a project's channel was sending.
+    Delivered {
+        lane: (ProjectId, String),
+        result: Result<(), Undelivered>,
+    },
+    /// The last daemon did not stop in good order.
+    Relaunched,
     Tick,
 }
 
@@ -107,6 +120,7 @@ pub struct Changes {
     pub items: BTreeSet<ItemId>,
     pub added: Vec<ItemId>,
     pub events: Vec<(ProjectId, Option<ItemId>, Event)>,
+    pub notices: Vec<(ProjectId, Notice)>,
     pub wake_at: Option<Timestamp>,
 }
 
@@ -140,9 +154,14 @@ impl Context<'_> {
             status: status.name().into(),
             reason: status.reason().or(unverified),
         });
+        self.tell_status(&status);
         match &status {
             Status::Failed(reason) | Status::Stalled(reason) => self.run().count_failure(reason),
             Status::Done => self.run().streak = None,
+            // Whoever asked for a merge is there to see it.
+            Status::Running if !self.item.landing.asked && !self.run.report_due => {
+                self.run().report_due = true
+            }
             _ => {}
         }
         if status != Status::Running {
@@ -208,6 +227,8 @@ impl State {
                     context.log(Event::Collected);
                 }
             }
+            Input::Delivered { lane, result } => self.delivered(lane, result, now, &mut changes),
+            Input::Relaunched => self.relaunched(&mut changes),
             Input::Tick => {}
         }
         self.schedule(now, &mut changes);
@@ -220,7 +241,12 @@ impl State {
     }
 
     fn configure(&mut self, id: ProjectId, policy: Policy, changes: &mut Changes) {
-        let run = self.projects.remove(&id).map(|project| project.run).unwrap_or_default();
+        let before = self.projects.remove(&id);
+        let same_digest = before
+            .as_ref()
+            .is_some_and(|before| before.policy.notify.digest == policy.notify.digest);
+        let mut run = before.map(|project| project.run).unwrap_or_default();
+        run.digest_at.take_if(|_| !same_digest);
         self.projects.insert(id, Project { run, policy });
         changes.projects.insert(id);
         changes.events.push((id, None, Event::ConfigLoaded));
@@ -235,6 +261,18 @@ impl State {
         project.run.disk_low = low;
         changes.projects.insert(id);
         changes.events.push((id, None, Event::Disk { low }));
+        let action = "Free some space, with `midwatch gc` for one. Work then goes on by itself";
+        changes.notices.extend(low.then(|| {
+            (
+                id,
+                Notice::new(
+                    Topic::Stalled,
+                    "All work is held up",
+                    "the disk is nearly full",
+                    action,
+                ),
+            )
+        }));
         changes.items.extend(
             self.ids(|item| item.project == id && item.is_open() && item.status != Status::Queued),
         );

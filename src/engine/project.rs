@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Billing, Budget};
+use super::{Billing, Budget, Outbox, Routing};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Project {
@@ -12,6 +12,7 @@ pub struct Project {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Run {
     pub mode: Mode,
     /// Why midwatch itself paused or stopped the project.
@@ -23,6 +24,12 @@ pub struct Run {
     pub disk_low: bool,
     /// What was red on the base when the run was started with `--allow-red`.
     pub red: Vec<String>,
+    /// When `run` last started it, which is where the report begins.
+    pub began: Option<Timestamp>,
+    /// Something has happened that no report has told yet.
+    pub report_due: bool,
+    pub digest_at: Option<Timestamp>,
+    pub outbox: Outbox,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +59,7 @@ pub struct Policy {
     pub parallel_checks: usize,
     /// Every item goes through the merge queue.
     pub merges: bool,
+    pub notify: Routing,
 }
 
 impl Run {

@@ -5,7 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::flow::Need;
 use super::gate::Gate;
 use super::{
-    Changes, Event, Item, ItemId, Mode, Order, ProjectId, Queue, State, Status, WaitingOn, Worker,
+    Changes, Event, Item, ItemId, Mode, Notice, Order, ProjectId, Queue, State, Status, Topic,
+    WaitingOn, Worker,
 };
 
 /// This many items in a row that end for one cause pause the project.
@@ -46,7 +47,9 @@ impl State {
             {
                 self.set_mode(project, Mode::Idle, None, now, changes);
             }
+            self.report_if_due(project, now, changes);
         }
+        self.post(now, changes);
         changes.wake_at = self.next_wake(now);
     }
 
@@ -111,6 +114,7 @@ impl State {
         let run = &self.projects[&id].run;
         let Mode::Running { bounded } = run.mode else { return };
         if run.deadline.is_some_and(|deadline| deadline <= now) {
+            self.run(id, changes).report_due = true;
             self.set_mode(
                 id,
                 Mode::Stopped,
@@ -126,6 +130,15 @@ impl State {
                 "{STREAK} items in a row ended for the same cause. Put it right, then `midwatch resume`"
             );
             changes.events.push((id, None, Event::Alert { text: text.clone() }));
+            changes.notices.push((
+                id,
+                Notice::new(
+                    Topic::Stalled,
+                    "The project is paused",
+                    &text,
+                    "See why: midwatch status",
+                ),
+            ));
             self.set_mode(id, Mode::Paused { bounded }, Some(text), now, changes);
         }
     }
@@ -171,7 +184,17 @@ impl State {
             .items
             .values()
             .flat_map(|item| [item.not_before, item.held.as_ref().and_then(|held| held.until)]);
-        deadlines.chain(disks).chain(probes).chain(items.flatten()).filter(|time| *time > now).min()
+        let letters = self
+            .projects
+            .values()
+            .flat_map(|project| project.run.outbox.wake_times().chain(project.run.digest_at));
+        deadlines
+            .chain(letters)
+            .chain(disks)
+            .chain(probes)
+            .chain(items.flatten())
+            .filter(|time| *time > now)
+            .min()
     }
 
     fn of(&self, project: ProjectId) -> impl Iterator<Item = &Item> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Context, Ending, Event, Hold, LaunchId, Mode, Nudge, Order, OrderId, Permit, Phase, Record,
-    SessionId, Status,
+    SessionId, Status, Topic,
 };
 
 /// The wait before each restart of an agent in a row. After the last, the item is stalled.
@@ -198,7 +198,7 @@ impl Context<'_> {
             return;
         }
         if worker.hung_up || self.run.disk_low {
-            return self.log(Event::Restarting { reason: "the worker's pane was closed".into() });
+            return self.restarting("the worker's pane was closed".into());
         }
         self.item.losses += if problem.is_some() { FAILED_LAUNCH } else { 1 };
         let reason = problem.unwrap_or_else(|| "the runner ended unexpectedly".into());
@@ -227,6 +227,13 @@ impl Context<'_> {
 
     fn restart_after(&mut self, wait: SignedDuration, reason: String) {
         self.item.not_before = wait.is_positive().then(|| self.now + wait);
+        self.restarting(reason);
+    }
+
+    fn restarting(&mut self, reason: String) {
+        let action =
+            format!("Nothing, unless it repeats. Then see: midwatch logs {}", self.item.id);
+        self.tell(self.notice(Topic::Crash, "is being restarted", &reason, &action));
         self.log(Event::Restarting { reason });
     }
 

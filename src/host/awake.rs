@@ -18,7 +18,7 @@ const HOLDERS: &[&str] = if cfg!(target_os = "macos") {
 
 /// Each holder runs `cat` on a pipe, so it ends when this is dropped or this process dies.
 pub struct Awake {
-    _holders: Vec<Child>,
+    holders: Vec<Child>,
 }
 
 impl Awake {
@@ -29,6 +29,16 @@ impl Awake {
             command.args(words).env_clear().envs(variables).process_group(0);
             command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
         };
-        Awake { _holders: HOLDERS.iter().filter_map(start).collect() }
+        Awake { holders: HOLDERS.iter().filter_map(start).collect() }
     }
+}
+
+/// With its pipe closed, a holder that was allowed to start ends well.
+pub async fn can_hold(variables: &Variables) -> bool {
+    for mut holder in Awake::hold(variables).holders {
+        if holder.wait().await.is_ok_and(|status| status.success()) {
+            return true;
+        }
+    }
+    false
 }

@@ -13,3 +13,8 @@ pub fn is_low(paths: &[&Path]) -> bool {
             || bytes(disk.blocks_available()) < LEAST_FREE_BYTES.min(bytes(disk.blocks()) / 10)
     })
 }
+
+pub fn free_bytes(path: &Path) -> u128 {
+    nix::sys::statvfs::statvfs(path)
+        .map_or(0, |disk| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()))
+}

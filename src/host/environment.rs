@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::Problem;
@@ -45,6 +46,12 @@ pub struct Environment {
     pub registries: Variables,
     /// For signing a merge.
     pub signing: Variables,
+    /// For notifications only: the desktop, and the variables that webhooks name.
+    #[serde(default)]
+    pub notifying: Variables,
+    /// For `gh`, and for git when it talks to a remote.
+    #[serde(default)]
+    pub github: Variables,
     pub tmux: PathBuf,
 }
 
@@ -108,6 +115,24 @@ pub fn for_signing(all: &Variables, person_is_present: bool) -> Variables {
     signing
 }
 
+pub fn for_github(all: &Variables) -> Variables {
+    named(
+        all,
+        "GH_TOKEN GITHUB_TOKEN GH_ENTERPRISE_TOKEN GITHUB_ENTERPRISE_TOKEN GH_HOST GH_CONFIG_DIR \
+ DBUS_SESSION_BUS_ADDRESS SSH_AUTH_SOCK GIT_SSH GIT_SSH_COMMAND",
+    )
+}
+
+/// Those of these space-separated names that are set.
+pub fn named(all: &Variables, names: &str) -> Variables {
+    names
+        .split(' ')
+        .filter_map(|name| {
+            Some((name.into(), all.get(name).filter(|value| !value.is_empty())?.clone()))
+        })
+        .collect()
+}
+
 pub fn is_secret(name: &str) -> bool {
     name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word))
 }
@@ -131,6 +156,13 @@ impl Environment {
             Ok(rest) => self.user_home().join(rest),
             Err(_) => root.join(path),
         }
+    }
+
+    pub fn zone(&self) -> TimeZone {
+        self.tools
+            .get("TZ")
+            .and_then(|name| TimeZone::get(name).ok())
+            .unwrap_or_else(TimeZone::system)
     }
 
     pub fn user_home(&self) -> PathBuf {

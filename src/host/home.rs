@@ -41,8 +41,14 @@ impl Home {
         if let Some(root) = std::env::var_os(VARIABLE).filter(|root| !root.is_empty()) {
             return Home::at(Path::new(&root));
         }
-        let folders = etcetera::base_strategy::choose_native_strategy()?;
-        Home::at(&folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("midwatch"))
+        Home::at(&usual_root()?)
+    }
+
+    /// Tells this home's service from that of the usual one, whose name has none.
+    pub fn suffix(&self) -> String {
+        let is_usual =
+            usual_root().is_ok_and(|root| root.canonicalize().is_ok_and(|root| root == self.root));
+        if is_usual { String::new() } else { format!("-{}", &self.hash[..8]) }
     }
 
     /// Opens a home, and creates its folders if they are missing.
@@ -93,13 +99,17 @@ impl Home {
         self.state().join("state.db")
     }
 
-    /// Locked by the daemon, and holds its pid.
+    /// Locked by the daemon, and holds its pid until it stops in good order.
     pub fn daemon_lock(&self) -> PathBuf {
         self.state().join("daemon.lock")
     }
 
     pub fn daemon_log(&self) -> PathBuf {
         self.state().join("daemon.log")
+    }
+
+    pub fn service(&self) -> PathBuf {
+        self.state().join("service.json")
     }
 
     pub fn launches(&self) -> PathBuf {
@@ -160,6 +170,11 @@ impl Home {
     pub fn repository_lock(&self, git_dir: &Path) -> PathBuf {
         self.state().join(format!("repository-{}.lock", path_hash(git_dir)))
     }
+}
+
+fn usual_root() -> Result<PathBuf> {
+    let folders = etcetera::base_strategy::choose_native_strategy()?;
+    Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("midwatch"))
 }
 
 /// Creates a folder in a place that all users share, and refuses one that another user made.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sysinfo::{
     Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind,
@@ -16,6 +17,8 @@ use sysinfo::{
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+use super::environment::Variables;
+use super::home::{self, Home};
 use crate::engine::LaunchId;
 
 /// Holds `<launch>/<part>` in everything that a runner starts.
@@ -46,6 +49,54 @@ pub fn mark(launch: &LaunchId, part: &str) -> String {
 pub fn own_program() -> Result<std::path::PathBuf> {
     let path = std::env::current_exe().context("cannot find midwatch's own program")?;
     Ok(path.to_string_lossy().trim_end_matches(" (deleted)").into())
+}
+
+/// Has one of this program's hidden commands answer a question, with JSON both ways.
+pub async fn ask_self<T: DeserializeOwned>(
+    home: &Home,
+    verb: &str,
+    variables: &Variables,
+    question: &impl Serialize,
+) -> Result<T> {
+    let mut command = Command::new(own_program()?);
+    command.arg(verb).env_clear().envs(variables).env(home::VARIABLE, &home.root).current_dir("/");
+    let output = output(&mut command, &serde_json::to_vec(question)?).await?;
+    Ok(serde_json::from_slice(&successful(output, &format!("`midwatch {verb}`"))?)?)
+}
+
+/// Ends a child's process group if the wait for it is given up.
+pub struct Group(Option<u32>);
+
+impl Group {
+    /// The child must lead a group of its own. While that has a member, no process gets its id.
+    pub fn of(child: &Child) -> Group {
+        Group(child.id())
+    }
+
+    pub fn spare(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(id) = self.0 {
+            nix::sys::signal::killpg(nix::unistd::Pid::from_raw(id as i32), Signal::SIGKILL).ok();
+        }
+    }
+}
+
+/// The first line that a program prints when given `flag`.
+pub async fn version(
+    program: &std::path::Path,
+    flag: &str,
+    variables: &Variables,
+) -> Result<String> {
+    let (mut command, what) = (Command::new(program), format!("`{} {flag}`", program.display()));
+    command.arg(flag).env_clear().envs(variables).kill_on_drop(true);
+    let output = tokio::time::timeout(Duration::from_secs(20), output(&mut command, b"")).await;
+    let said = successful(output.with_context(|| format!("{what} did not answer"))??, &what)?;
+    Ok(String::from_utf8_lossy(&said).lines().next().unwrap_or_default().into())
 }
 
 /// Runs a program to its end, with `input` on its stdin.
@@ -107,6 +158,14 @@ pub fn identify(pid: u32) -> Option<Identity> {
 /// Only for a process that is known, at this moment, to be ours.
 pub fn signal(pid: u32, signal: Signal) {
     kill(nix::unistd::Pid::from_raw(pid as i32), signal).ok();
+}
+
+/// Only for a socket of midwatch's own, whose listener is known by that to be ours.
+pub async fn signal_listener(socket: &std::path::Path, sent: Signal) {
+    let peer = tokio::net::UnixStream::connect(socket).await.and_then(|stream| stream.peer_cred());
+    if let Some(pid) = peer.ok().and_then(|peer| peer.pid()).filter(|pid| *pid > 0) {
+        signal(pid as u32, sent);
+    }
 }
 
 fn is_live(process: &Process) -> bool {

@@ -62,14 +62,13 @@ impl Tmux {
         Ok(String::from_utf8_lossy(&process::successful(output, "tmux")?).trim().into())
     }
 
-    pub async fn check_version(&self) -> Result<()> {
-        let output = process::output(Command::new(&self.program).arg("-V"), b"").await?;
-        let version = String::from_utf8_lossy(&output.stdout);
+    pub async fn check_version(&self) -> Result<String> {
+        let version = process::version(&self.program, "-V", &Default::default()).await?;
         if is_too_old(&version) {
             let cause = format!("{} is too old: midwatch needs 3.2 or later", version.trim());
             bail!(Problem::new(cause, format!("upgrade it: {INSTALL}")));
         }
-        Ok(())
+        Ok(version)
     }
 
     /// Opens the window, with its session and the server if need be. Returns its program's pid.
@@ -121,8 +120,7 @@ impl Tmux {
 
 /// Development builds print no plain number, and are taken to be new.
 fn is_too_old(version: &str) -> bool {
-    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok());
-    numbers.next().zip(numbers.next()).is_some_and(|found| found < OLDEST)
+    matches!(crate::text::numbers(version)[..], [major, minor, ..] if (major, minor) < OLDEST)
 }
 
 #[cfg(test)]

@@ -35,7 +35,11 @@ impl Runner {
         let login = carry::user_folder(&environment.provider, &user_home).join(".credentials.json");
         let opened = expand(&site.config.sandbox.allow_read);
         let is_hidden = |path: &Path| path.exists() && !opened.iter().any(|open| open == path);
-        let credentials = CREDENTIALS.iter().map(|name| user_home.join(name)).chain([login]);
+        let credentials = CREDENTIALS
+            .iter()
+            .map(|name| user_home.join(name))
+            .chain([login])
+            .chain(site.captured.user_file.clone());
         let mut hidden = vec![self.home.state(), Home::all_sockets()];
         hidden.extend(credentials.filter(|path| is_hidden(path)));
         let submodules =

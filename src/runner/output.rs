@@ -11,7 +11,6 @@ use tokio::sync::watch;
 use super::protocol::Site;
 use super::transcript::{Entry, Kind, Transcript};
 use crate::engine::Record;
-use crate::host::environment::is_secret;
 use crate::text;
 
 const REDACTED: &str = "[redacted]";
@@ -45,12 +44,9 @@ impl Output {
     }
 
     pub fn learn_secrets(&mut self, site: &Site) {
-        let environment = &site.captured.environment;
-        for (name, value) in
-            [&environment.provider, &environment.registries, &site.config.env].into_iter().flatten()
-        {
-            if is_secret(name) && value.len() >= SHORTEST_SECRET && !self.secrets.contains(value) {
-                self.secrets.push(value.clone());
+        for value in site.secrets() {
+            if value.len() >= SHORTEST_SECRET && !self.secrets.contains(&value) {
+                self.secrets.push(value);
             }
         }
     }

@@ -8,16 +8,17 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::claude::carry::Carried;
-use crate::config::Config;
+use crate::config::{Channel, Config, Notify, UserConfig};
 use crate::engine::{Allowance, Billing, Conflict, Effort, Ending, OrderId, SessionId, Snapshot};
-use crate::host::environment::Environment;
+use crate::host::environment::{Environment, is_secret};
 use crate::host::files;
+use crate::host::git::Git;
 use crate::host::home::Home;
 use crate::host::project::Location;
 
 /// Raised when daemon and runner would no longer understand each other. A runner that is sent
 /// another number finishes the job in hand and leaves, and the daemon starts a new one.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// All that the runner should be doing now. It may be sent any number of times.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,10 +44,14 @@ pub struct Site {
 /// What `run` took from the user's shell and home. It holds secrets, so it is kept in an
 /// owner-only file and never in the database.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Captured {
     pub environment: Environment,
     pub carried: Carried,
     pub billing: Billing,
+    pub user: UserConfig,
+    pub user_file: Option<PathBuf>,
+    pub has_desktop: bool,
 }
 
 /// An [`Order`](crate::engine::Order), with all that the runner needs to carry it out.
@@ -106,6 +111,38 @@ impl Captured {
 
 impl Site {
     pub fn policy(&self) -> crate::engine::Policy {
-        crate::engine::Policy { billing: self.captured.billing, ..self.config.policy() }
+        let notify =
+            self.notify().routing(self.captured.has_desktop, self.captured.environment.zone());
+        crate::engine::Policy { billing: self.captured.billing, notify, ..self.config.policy() }
+    }
+
+    pub fn git(&self) -> Result<Git> {
+        Git::new(&self.location.root, self.captured.environment.tools.clone())
+    }
+
+    pub fn uses_github(&self) -> bool {
+        self.channels().iter().any(|(_, channel)| *channel == Channel::GithubIssue)
+    }
+
+    pub fn notify(&self) -> Notify {
+        self.config.notify.or(&self.captured.user.notify)
+    }
+
+    pub fn channels(&self) -> Vec<(String, Channel)> {
+        self.notify().channels(self.captured.has_desktop)
+    }
+
+    /// What must be taken out of all that is logged.
+    pub fn secrets(&self) -> Vec<String> {
+        let environment = &self.captured.environment;
+        let variables =
+            [&environment.provider, &environment.registries, &environment.github, &self.config.env];
+        let named = variables
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| is_secret(name))
+            .map(|(_, value)| value.clone());
+        let webhooks = self.config.notify.webhooks().chain(self.captured.user.notify.webhooks());
+        named.chain(webhooks.flat_map(|hook| hook.secrets(&environment.notifying))).collect()
     }
 }

@@ -1,20 +1,19 @@
 //! The readable account of an item's work, as its pane shows it and `logs` prints it.
 
-use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use console::style;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::host::files;
+use crate::host::rolling::Rolling;
 use crate::text;
 
 /// An item keeps this much twice over: the current file and the one before.
 const SEGMENT_BYTES: u64 = 4 << 20;
-const FILES: [&str; 2] = ["log.old.jsonl", "log.jsonl"];
+const FILE: &str = "log.jsonl";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Entry {
@@ -51,34 +50,25 @@ impl Entry {
     }
 }
 
-pub struct Transcript {
-    folder: PathBuf,
-    file: File,
-    length: u64,
-}
+pub struct Transcript(Rolling);
 
 impl Transcript {
     pub fn open(folder: &Path) -> Result<Transcript> {
-        let file = files::append(&folder.join(FILES[1]))?;
-        Ok(Transcript { folder: folder.into(), length: file.metadata()?.len(), file })
+        Rolling::open(&folder.join(FILE), SEGMENT_BYTES).map(Transcript)
     }
 
     pub fn write(&mut self, entry: &Entry) -> Result<()> {
-        if self.length > SEGMENT_BYTES {
-            std::fs::rename(self.folder.join(FILES[1]), self.folder.join(FILES[0]))?;
-            *self = Transcript::open(&self.folder)?;
-        }
-        let line = serde_json::to_string(entry)? + "\n";
-        self.length += line.len() as u64;
-        Ok(self.file.write_all(line.as_bytes())?)
+        Ok(self.0.write_all((serde_json::to_string(entry)? + "\n").as_bytes())?)
     }
 
     pub fn remove(folder: &Path) {
-        FILES.iter().for_each(|name| _ = std::fs::remove_file(folder.join(name)));
+        Rolling::files(&folder.join(FILE)).iter().for_each(|file| _ = std::fs::remove_file(file));
     }
 
     pub fn read(folder: &Path) -> Vec<Entry> {
-        let bytes = FILES.map(|name| std::fs::read(folder.join(name)).unwrap_or_default()).concat();
+        let bytes = Rolling::files(&folder.join(FILE))
+            .map(|file| std::fs::read(file).unwrap_or_default())
+            .concat();
         bytes
             .split(|byte| *byte == b'\n')
             .filter_map(|line| serde_json::from_slice(line).ok())

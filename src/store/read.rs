@@ -89,6 +89,19 @@ impl Store {
             .query_row("SELECT coalesce(max(seq), 0) FROM events", [], |row| row.get(0))?)
     }
 
+    /// The last event before this time, or 0.
+    pub fn last_event_before(&self, time: jiff::Timestamp) -> Result<i64> {
+        let mut newest_first =
+            self.connection.prepare("SELECT seq, at FROM events ORDER BY seq DESC")?;
+        let mut rows = newest_first.query([])?;
+        while let Some(row) = rows.next()? {
+            if row.get_ref(1)?.as_str()?.parse::<jiff::Timestamp>()? < time {
+                return Ok(row.get(0)?);
+            }
+        }
+        Ok(0)
+    }
+
     pub fn open_items(&self) -> Result<Vec<Item>> {
         self.rows(&format!("{WHOLE_ITEMS} WHERE open"), [], |row| self.whole_item(row))
     }

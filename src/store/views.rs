@@ -46,6 +46,9 @@ pub struct ItemView {
     pub size: Option<Size>,
     pub priority: i32,
     pub after: Option<ItemId>,
+    /// What a person must do, if the item needs one.
+    #[serde(default)]
+    pub next: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -116,6 +119,7 @@ impl ItemView {
             size: item.size,
             priority: item.spec.priority,
             after: item.after,
+            next: item.status.next_step(item.id),
         }
     }
 }

@@ -6,8 +6,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use jiff::civil::Time;
 
+use super::report::Form;
 use crate::config::{Dollars, Duration};
 use crate::engine::{Effort, ItemId};
+use crate::host::service::Manager;
 
 /// Keeps coding agents working through the night, and leaves verified branches.
 #[derive(Parser)]
@@ -42,6 +44,8 @@ pub enum Verb {
         #[arg(long)]
         json: bool,
     },
+    /// Show what needs you, how each item went, and where the night went
+    Report(Report),
     /// Show what an item's agent and checks said and did
     Logs {
         id: ItemId,
@@ -118,7 +122,40 @@ pub enum Verb {
     Daemon {
         #[arg(long, hide = true)]
         detached: bool,
+        #[arg(long, hide = true)]
+        service: bool,
     },
+    /// Have systemd or launchd keep the daemon running, also after a reboot
+    InstallWatchdog {
+        /// Only show the unit or the plist
+        #[arg(long)]
+        print: bool,
+        /// The service manager
+        #[arg(long, value_enum, default_value_t = Manager::NATIVE)]
+        manager: Manager,
+    },
+    /// Stop all work and remove the service. All data is kept
+    UninstallWatchdog,
+    /// Find out whether a night would work here. Exits 1 if not
+    Doctor {
+        /// Also send a test message down each channel
+        #[arg(long)]
+        notify: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
+    #[command(hide = true)]
+    SelfTest,
+    #[command(hide = true)]
+    Deliver,
     /// Watch a scripted agent work on a scratch project. Needs no account
     Demo,
 
@@ -235,6 +272,33 @@ pub struct History {
     /// Print one JSON object a line
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Cover this much time, such as 3d, in place of the last run
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<Duration>,
+    /// Every project
+    #[arg(long)]
+    pub all: bool,
+    /// Print Markdown
+    #[arg(long, group = "form")]
+    markdown: bool,
+    /// Print one self-contained HTML page
+    #[arg(long, group = "form")]
+    html: bool,
+    /// Print JSON
+    #[arg(long, group = "form")]
+    json: bool,
+}
+
+impl Report {
+    pub fn form(&self) -> Form {
+        let forms =
+            [(self.markdown, Form::Markdown), (self.html, Form::Html), (self.json, Form::Json)];
+        forms.into_iter().find(|(chosen, _)| *chosen).map_or(Form::Terminal, |(_, form)| form)
+    }
 }
 
 fn effort() -> impl TypedValueParser<Value = Effort> {

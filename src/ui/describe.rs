@@ -3,7 +3,7 @@
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
-use crate::engine::{Event, Severity, View, Why};
+use crate::engine::{CheckResult, Event, Severity, View, Why};
 use crate::host::project::Location;
 use crate::store::{EventView, ItemView};
 use crate::text::{self, count, harmless};
@@ -45,6 +45,10 @@ pub fn gist(reason: &str) -> String {
     format!("{first} {}", text::tail(rest, WIDTH / 2))
 }
 
+pub fn verdict(view: &ItemView) -> String {
+    console::strip_ansi_codes(&status(view).to_string()).into()
+}
+
 /// An item's status, which says so when `done` is only the agent's word.
 pub fn status(view: &ItemView) -> StyledObject<&str> {
     match view.status.as_str() {
@@ -83,10 +87,7 @@ pub fn result(view: &ItemView, project: &Location) -> String {
     let mut lines =
         vec![format!("{} {}: {}", style(id).bold(), status(view), harmless(&view.title))];
     if !done {
-        lines.push(field(
-            "step",
-            &format!("{}/{} ({} of {})", view.stage, view.step, view.position, view.steps),
-        ));
+        lines.push(field("step", &step(view)));
     }
     lines.extend(reason(view).map(|reason| field("why", &reason)));
     lines.extend(view.branch.iter().map(|branch| field("branch", branch)));
@@ -102,27 +103,31 @@ pub fn result(view: &ItemView, project: &Location) -> String {
         lines.push(field("PR", &project.view_file(id, View::Description).display().to_string()));
     }
     lines.push(field("cost", &format!("{}, {} tokens", cost(view), view.tokens)));
-    match view.status.as_str() {
-        // Most reasons for waiting name their own next step.
-        "waiting"
-            if view
-                .reason
-                .as_ref()
-                .is_some_and(|why| why.contains("retry") || why.contains("`midwatch")) => {}
-        "waiting" => lines.push(field("next", &format!("answer it: midwatch revise {id} \"…\""))),
-        "failed" | "stalled" => {
-            lines.push(field(
-                "next",
-                &format!("midwatch logs {id}, then midwatch retry {id} (or cancel {id})"),
-            ));
-        }
-        "done" if view.mergeable => {
-            lines.push(field("next", &format!("midwatch diff {id}, then merge, revise or discard")))
-        }
-        "paused" => lines.push(field("next", &format!("midwatch resume {id}"))),
-        _ => {}
-    }
+    lines.extend(next_step(view).map(|next| field("next", &next)));
     lines.join("\n")
+}
+
+pub fn step(view: &ItemView) -> String {
+    format!("{}/{} ({} of {})", view.stage, view.step, view.position, view.steps)
+}
+
+pub fn check(result: &CheckResult) -> String {
+    let verdict = match result.exit {
+        _ if result.flaky => "flaky, but passed",
+        Some(0) => "passed",
+        _ => "failed",
+    };
+    format!("{verdict} in {:.1}s: {}", result.millis / 1000.0, result.command)
+}
+
+pub fn next_step(view: &ItemView) -> Option<String> {
+    match view.status.as_str() {
+        "done" if view.mergeable => {
+            Some(format!("midwatch diff {}, then merge, revise or discard", view.id))
+        }
+        "paused" => Some(format!("midwatch resume {}", view.id)),
+        _ => view.next.clone(),
+    }
 }
 
 pub fn history(view: &EventView) -> String {
@@ -140,6 +145,8 @@ pub fn progress(view: &EventView) -> Option<String> {
         | Event::WorkerLaunched { .. }
         | Event::WorkerEnded { .. }
         | Event::Reported { .. }
+        | Event::Spent { .. }
+        | Event::Released
         | Event::StepFinished { .. } => true,
         _ => false,
     };
@@ -191,16 +198,7 @@ fn words(event: &Event) -> String {
             )
         }
         Event::Committed { commit, .. } => format!("committed {}", text::head(commit, 7)),
-        Event::Checked(check) => {
-            let verdict = if check.flaky {
-                "flaky, but passed"
-            } else if check.exit == Some(0) {
-                "passed"
-            } else {
-                "failed"
-            };
-            format!("{verdict} in {:.1}s: {}", check.millis / 1000.0, check.command)
-        }
+        Event::Checked(result) => check(result),
         Event::Reviewed { findings, .. } if findings.is_empty() => {
             "the review found nothing".into()
         }
@@ -239,6 +237,9 @@ fn words(event: &Event) -> String {
         Event::Merged { into, commit } => {
             format!("merged: {into} is now {}", text::head(commit, 7))
         }
+        Event::Released => "no longer held".into(),
+        Event::Spent { usd, tokens, .. } => format!("spent {}, {tokens} tokens", dollars(*usd)),
+        Event::Relaunched => "the daemon was started again after a crash".into(),
         Event::Collected => "worktree freed".into(),
     }
 }

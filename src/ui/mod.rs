@@ -11,21 +11,26 @@ mod add;
 mod arguments;
 mod attach;
 mod control;
+mod deliver;
 mod demo;
 mod describe;
 mod detail;
+mod doctor;
 mod evening;
 mod follow;
 mod gc;
 mod history;
 mod init;
+mod manual;
 mod morning;
 mod place;
 mod preflight;
 mod recover;
+mod report;
 mod run;
 mod service;
 mod status;
+mod watchdog;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -95,7 +100,19 @@ async fn dispatch(verb: Verb) -> Result<ExitCode> {
         Verb::Cancel { id } => control::item(&Place::here()?, id, ItemAction::Cancel).await,
         Verb::Stop { daemon: false } => control::hold(&Place::here()?, true).await,
         Verb::Stop { daemon: true } => control::stop_daemon(&Place::here()?).await,
-        Verb::Daemon { detached } => service::daemon(detached).await,
+        Verb::Daemon { detached, service } => service::daemon(detached, service).await,
+        Verb::InstallWatchdog { print, manager } => {
+            return watchdog::install(&Place::here()?, manager, print).await;
+        }
+        Verb::UninstallWatchdog => watchdog::uninstall(&Place::here()?).await,
+        Verb::Doctor { notify, json } => {
+            return doctor::doctor(&Place::here()?, notify, json).await;
+        }
+        Verb::SelfTest => doctor::self_test(Place::here()?).await,
+        Verb::Report(arguments) => report::report(&Place::here()?, arguments).await,
+        Verb::Deliver => deliver::deliver(&Place::here()?).await,
+        Verb::Completions { shell } => manual::completions(shell),
+        Verb::Man => manual::man(),
         Verb::Runner { item, launch } => {
             runner::run(Place::here()?.home, ItemKey(item), LaunchId(launch)).await
         }

@@ -1,18 +1,21 @@
-//! What must hold before any money is spent.
+//! What must hold before any money is spent. `run` stops at the first fault, and `doctor` lists all.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::place::Configured;
 use crate::agent::claude::carry::{self, Sources};
 use crate::agent::{claude, scripted};
-use crate::config::Profile;
+use crate::config::{Config, Profile, UserConfig};
 use crate::engine::{Billing, Snapshot};
-use crate::host::environment::{self, Environment, find_program};
+use crate::host::environment::{self, Environment, Variables, find_program};
 use crate::host::git::Git;
 use crate::host::home::Home;
 use crate::host::tmux::{self, Tmux};
 use crate::host::{disk, sandbox};
 use crate::problem::Problem;
+use crate::remote::notify;
 use crate::runner::protocol::Captured;
 
 /// Whether a person will be there to answer a signing prompt.
@@ -30,88 +33,142 @@ pub struct Ready {
     pub withheld_key: bool,
 }
 
+/// Each probe fills in its part of what the workers will be given.
+pub struct Preflight<'a> {
+    home: &'a Home,
+    config: &'a Config,
+    root: &'a Path,
+    shell: Variables,
+    pub captured: Captured,
+}
+
 /// Checks the machine, and saves this shell's environment for the project's workers.
 pub async fn capture(home: &Home, project: &Configured, present: Present) -> Result<Ready> {
     let (config, root) = (&project.config, &project.location().root);
-    if let Some(name) = config.copy.iter().find(|name| !root.join(name).exists()) {
-        bail!(Problem::new(
-            format!("`copy` names {name}, which does not exist"),
-            "create it, or take it out of midwatch.yaml"
-        ));
-    }
-    if disk::is_low(&[&home.root, &project.location().git_dir]) {
-        bail!(Problem::new(
-            "the disk is nearly full",
-            "free some space; `midwatch gc` frees finished worktrees"
-        ));
-    }
-    let shell = environment::current();
-    let tools = environment::for_tools(&shell);
-    let tmux = find_program("tmux", &tools, root, tmux::INSTALL)?;
-    let mut captured = Captured {
-        environment: Environment {
-            tools,
-            tmux,
+    let mut preflight = Preflight::new(home, config, root, present);
+    preflight.settings()?;
+    preflight.disk()?;
+    let (tmux, agent, git) = (preflight.tmux()?, preflight.agent()?, Git::in_folder(root)?);
+    let (version, login, confinement, base) = tokio::join!(
+        tmux.check_version(),
+        preflight.login(agent.as_deref()),
+        preflight.sandbox(),
+        git.base(config.base.as_slice())
+    );
+    let (billing, environment) = version.and(login)?;
+    let (base, snapshot) = confinement.and(base)?;
+    let withheld_key = environment != preflight.captured.environment;
+    Captured { billing, environment, ..preflight.captured }.save(home, root)?;
+    Ok(Ready { base, snapshot, billing, withheld_key })
+}
+
+impl<'a> Preflight<'a> {
+    pub fn new(
+        home: &'a Home,
+        config: &'a Config,
+        root: &'a Path,
+        present: Present,
+    ) -> Preflight<'a> {
+        let shell = environment::current();
+        let environment = Environment {
+            tools: environment::for_tools(&shell),
             registries: environment::for_registries(&shell),
             signing: environment::for_signing(&shell, present == Present::Yes),
+            github: environment::for_github(&shell),
             ..Environment::default()
-        },
-        ..Captured::default()
-    };
-    let claude = match &config.agents.scripted {
-        Some(agent) => scripted::check_script(&root.join(&agent.script)).map(|()| None)?,
-        None => {
-            let environment = &mut captured.environment;
-            let program = find_program(
-                &config.agents.claude.command,
-                &environment.tools,
-                root,
-                claude::INSTALL,
-            )?;
-            let sources =
-                Sources::read(carry::user_folder(&shell, &environment.user_home()), root)?;
-            environment.provider = sources.provider(&shell);
-            captured.carried = sources.carry(&home.carried(root))?;
-            Some(program)
+        };
+        Preflight {
+            home,
+            config,
+            root,
+            shell,
+            captured: Captured { environment, ..Captured::default() },
         }
-    };
+    }
 
-    let environment = &captured.environment.clone();
-    let login = async {
-        let Some(program) = &claude else { return Ok(Billing::PerToken) };
-        if config.permissions == Profile::Bypass
+    /// What the two config files name must exist.
+    pub fn settings(&mut self) -> Result<()> {
+        let (file, captured) = (UserConfig::file()?, &mut self.captured);
+        (captured.user, captured.user_file) = (UserConfig::read(&file)?, Some(file));
+        let mut notifying = environment::named(
+            &self.shell,
+            "DISPLAY WAYLAND_DISPLAY DBUS_SESSION_BUS_ADDRESS XDG_RUNTIME_DIR",
+        );
+        for hook in self.config.notify.or(&captured.user.notify).webhooks() {
+            hook.resolve(&self.shell)?;
+            for name in hook.variables() {
+                notifying.extend(environment::named(&self.shell, name));
+                captured.environment.tools.remove(name);
+            }
+        }
+        captured.environment.notifying = notifying;
+        captured.has_desktop = notify::has_desktop(&captured.environment);
+        if let Some(name) = self.config.copy.iter().find(|name| !self.root.join(name).exists()) {
+            bail!(Problem::new(
+                format!("`copy` names {name}, which does not exist"),
+                "create it, or take it out of midwatch.yaml"
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn disk(&self) -> Result<()> {
+        if disk::is_low(&[&self.home.root, self.root]) {
+            bail!(Problem::new(
+                "the disk is nearly full",
+                "free some space; `midwatch gc` frees finished worktrees"
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn tmux(&mut self) -> Result<Tmux> {
+        let environment = &mut self.captured.environment;
+        environment.tmux = find_program("tmux", &environment.tools, self.root, tmux::INSTALL)?;
+        Ok(Tmux { program: environment.tmux.clone(), home: self.home.clone() })
+    }
+
+    /// The agent's program. The scripted agent has none.
+    pub fn agent(&mut self) -> Result<Option<PathBuf>> {
+        if let Some(agent) = &self.config.agents.scripted {
+            return scripted::check_script(&self.root.join(&agent.script)).map(|()| None);
+        }
+        let environment = &mut self.captured.environment;
+        let program = find_program(
+            &self.config.agents.claude.command,
+            &environment.tools,
+            self.root,
+            claude::INSTALL,
+        )?;
+        let sources =
+            Sources::read(carry::user_folder(&self.shell, &environment.user_home()), self.root)?;
+        environment.provider = sources.provider(&self.shell);
+        self.captured.carried = sources.carry(&self.home.carried(self.root))?;
+        Ok(Some(program))
+    }
+
+    /// What is billed, and the environment in which that is so.
+    pub async fn login(&self, program: Option<&Path>) -> Result<(Billing, Environment)> {
+        let mut environment = self.captured.environment.clone();
+        let Some(program) = program else { return Ok((Billing::PerToken, environment)) };
+        if self.config.permissions == Profile::Bypass
             && nix::unistd::geteuid().is_root()
             && !environment.provider.contains_key("IS_SANDBOX")
         {
             let hint = "run midwatch as an ordinary user, or choose another profile";
             bail!(Problem::new("claude refuses `permissions: bypass` as root", hint));
         }
-        claude::login::check(
-            program,
-            &mut captured.environment,
-            &captured.carried,
-            config.agents.claude.use_api_key,
-        )
-        .await
-    };
-    let confinement = async {
-        if config.permissions != Profile::Sandbox {
+        let use_api_key = self.config.agents.claude.use_api_key;
+        let billing =
+            claude::login::check(program, &mut environment, &self.captured.carried, use_api_key)
+                .await?;
+        Ok((billing, environment))
+    }
+
+    pub async fn sandbox(&self) -> Result<()> {
+        if self.config.permissions != Profile::Sandbox {
             return Ok(());
         }
-
-        sandbox::try_out(&environment.tools, root).await
-    };
-    let (tmux, git) =
-        (Tmux { program: environment.tmux.clone(), home: home.clone() }, Git::in_folder(root)?);
-    let (version, login, confinement, base) =
-        tokio::join!(tmux.check_version(), login, confinement, git.base(config.base.as_slice()));
-    captured.billing = version.and(login)?;
-    let (base, snapshot) = confinement.and(base)?;
-    captured.save(home, root)?;
-    Ok(Ready {
-        base,
-        snapshot,
-        billing: captured.billing,
-        withheld_key: captured.environment != *environment,
-    })
+        sandbox::try_out(&self.captured.environment.tools, self.root).await
+    }
 }

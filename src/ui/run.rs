@@ -126,7 +126,7 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         summarise(&place.require_project(&store)?, &views, ready.billing)?;
     } else {
         say!(
-            "{} in hand. Work goes on: see `midwatch status` or `midwatch attach`.",
+            "{} in hand. Work goes on: see `midwatch status` or `midwatch attach`, and later `midwatch report`.",
             text::count(views.len(), "item")
         );
     }

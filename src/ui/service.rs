@@ -1,20 +1,51 @@
-//! `daemon`: in the foreground, or detached on behalf of another command.
+//! `daemon`: in the foreground, as the service, or detached on behalf of another command.
 
 use std::io::Write;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
+use nix::sys::signal::Signal;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 use crate::daemon;
 use crate::host::home::Home;
+use crate::host::rolling::Rolling;
+use crate::host::{files, process};
 use crate::problem::Problem;
 
-pub async fn daemon(detached: bool) -> Result<()> {
+/// The log keeps this much twice over.
+const LOG_BYTES: u64 = 2 << 20;
+
+pub async fn daemon(detached: bool, service: bool) -> Result<()> {
+    let home = Home::from_env()?;
+    let log = Mutex::new(Rolling::open(&home.daemon_log(), LOG_BYTES)?);
     tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
+        .with_writer(log.and(std::io::stderr))
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let home = Home::from_env()?;
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    if service {
+        take_over(&home).await?;
+    }
+    serve(home, detached).await.inspect_err(|error| tracing::error!("{error:#}"))
+}
+
+/// Ends a daemon that was started on demand. Its workers go on, and this one adopts them.
+async fn take_over(home: &Home) -> Result<()> {
+    for round in 0..200 {
+        if files::try_lock(&home.daemon_lock())?.is_some() {
+            break;
+        }
+        let signal = if round < 100 { Signal::SIGTERM } else { Signal::SIGKILL };
+        process::signal_listener(&home.daemon_socket(), signal).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
+}
+
+async fn serve(home: Home, detached: bool) -> Result<()> {
     if !detached {
         return daemon::run(home, || {}).await;
     }

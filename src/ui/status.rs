@@ -16,7 +16,7 @@ use crate::store::{ItemView, ProjectRow, Store, WorkerView};
 use crate::text::{self, harmless};
 
 /// What needs the user comes first.
-const STATUSES: [&str; 8] =
+pub const STATUSES: [&str; 8] =
     ["waiting", "stalled", "failed", "running", "queued", "paused", "done", "cancelled"];
 const SHOWN_PER_STATUS: u32 = 20;
 
@@ -132,6 +132,11 @@ fn project_lines(
             .disk_low
             .then(|| "The disk is nearly full. Work waits until there is room.".into()),
     );
+    for (channel, error) in project.run.outbox.failures() {
+        lines.push(
+            style(format!("Cannot notify by {channel}: {}", harmless(error))).yellow().to_string(),
+        );
+    }
     if let Some(error) = config_error(project) {
         lines.push(
             style(format!("Keeping the last good config: {}", harmless(&error))).red().to_string(),

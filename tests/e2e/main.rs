@@ -9,9 +9,12 @@ mod evening;
 mod keeping;
 mod limits;
 mod morning;
+mod notifications;
 mod panes;
 mod pipelines;
 mod real_cli;
+mod report;
+mod service;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod survival;

@@ -2,12 +2,12 @@
 //! It also serves files, to stand in for package registries.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde_json::{Value, json};
+
+use super::http::{self, Call, respond};
 
 const HEADER: &str = "[midwatch] item ";
 
@@ -142,19 +142,14 @@ fn texts(content: &Value) -> Vec<String> {
 
 impl Api {
     pub fn start(model: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Api {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let api =
-            Api { url, model: Arc::new(model), requests: Arc::default(), files: Arc::default() };
+        let api = Api {
+            url: String::new(),
+            model: Arc::new(model),
+            requests: Arc::default(),
+            files: Arc::default(),
+        };
         let serving = api.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let api = serving.clone();
-                // Clients are killed on purpose, so a broken connection is no error.
-                std::thread::spawn(move || api.serve(stream).ok());
-            }
-        });
-        api
+        Api { url: http::on_loopback(move |call| serving.serve(call)), ..api }
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -173,46 +168,17 @@ impl Api {
         self.files.lock().unwrap().insert(path.into(), content.into());
     }
 
-    fn serve(&self, stream: TcpStream) -> std::io::Result<()> {
-        stream.set_nodelay(true)?;
-        let mut stream = BufReader::new(stream);
-        loop {
-            let mut head = Vec::new();
-            while !head.ends_with(b"\r\n\r\n") {
-                if stream.read_until(b'\n', &mut head)? == 0 {
-                    return Ok(());
-                }
+    fn serve(&self, call: Call) -> Option<Vec<u8>> {
+        match &*call.path {
+            "/v1/messages" => self.complete(call.body, call.at),
+            "/v1/messages/count_tokens" => {
+                Some(respond(200, "application/json", &[], br#"{"input_tokens":100}"#))
             }
-            let at = Instant::now();
-            let mut headers = [httparse::EMPTY_HEADER; 64];
-            let mut request = httparse::Request::new(&mut headers);
-            request.parse(&head).unwrap();
-            let length = request
-                .headers
-                .iter()
-                .find(|header| header.name.eq_ignore_ascii_case("content-length"));
-            let mut body = vec![
-                0;
-                length.map_or(0, |header| String::from_utf8_lossy(header.value)
-                    .parse()
-                    .unwrap())
-            ];
-            stream.read_exact(&mut body)?;
-            let response = match request.path.unwrap().split('?').next().unwrap() {
-                "/v1/messages" => self.complete(String::from_utf8(body).unwrap(), at),
-                "/v1/messages/count_tokens" => {
-                    Some(respond(200, "application/json", &[], br#"{"input_tokens":100}"#))
-                }
-                path => Some(match self.files.lock().unwrap().get(path) {
-                    Some(file) if path.ends_with('/') => respond(200, "text/html", &[], file),
-                    Some(file) => respond(200, "application/octet-stream", &[], file),
-                    None => respond(404, "text/plain", &[], b""),
-                }),
-            };
-            match response {
-                Some(response) => stream.get_mut().write_all(&response)?,
-                None => return stream.read_to_end(&mut Vec::new()).map(drop),
-            }
+            path => Some(match self.files.lock().unwrap().get(path) {
+                Some(file) if path.ends_with('/') => respond(200, "text/html", &[], file),
+                Some(file) => respond(200, "application/octet-stream", &[], file),
+                None => respond(404, "text/plain", &[], b""),
+            }),
         }
     }
 
@@ -270,16 +236,6 @@ fn events(mut message: Value) -> String {
         .iter()
         .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
         .collect()
-}
-
-fn respond(status: u16, kind: &str, headers: &[(String, String)], body: &[u8]) -> Vec<u8> {
-    let extra: String =
-        headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head = format!(
-        "HTTP/1.1 {status} X\r\ncontent-type: {kind}\r\ncontent-length: {}\r\n{extra}\r\n",
-        body.len()
-    );
-    [head.as_bytes(), body].concat()
 }
 
 impl Reply {

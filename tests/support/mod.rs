@@ -1,6 +1,8 @@
 //! What the end-to-end tests and the benchmarks share: a sealed world, and a stand-in API.
 
 pub mod api;
+pub mod http;
+pub mod systemd;
 pub mod world;
 
 use std::process::Command;
@@ -9,6 +11,8 @@ use std::time::{Duration, Instant};
 const SEALED: &str = "MIDWATCH_TEST_SEALED";
 /// A file system of 100 MiB, which each sealed run has to itself.
 pub const SMALL_DISK: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/small-disk");
+/// Opens the line with which a test says that this machine cannot run it.
+const NOT_RUN: &str = "NOT RUN:";
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Runs this program again with `arguments`, in a network namespace that has only loopback and a
@@ -44,6 +48,14 @@ pub fn sealed(test: impl FnOnce()) {
     let output = command.output().expect("`unshare` is missing: run `make test`");
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     println!("{said}");
+    // Straight to the terminal, since what a passing test prints is not shown.
+    for line in said.lines().filter(|line| line.contains(NOT_RUN)) {
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("{}: {line}\n", std::thread::current().name().unwrap()).as_bytes(),
+        )
+        .unwrap();
+    }
     assert!(output.status.success() && said.contains("1 passed"), "the sealed test failed");
 }
 

@@ -144,6 +144,24 @@ impl World {
             .collect()
     }
 
+    /// Puts a shell script of this name first on the PATH.
+    pub fn program(&self, name: &str, script: &str) {
+        write(&self.root.join("bin").join(name), &format!("#!/bin/sh\n{script}\n"));
+        self.sh(&format!("chmod +x ../bin/{name}"));
+    }
+
+    /// Gives the real `gh` a dummy login, and returns the socket to which it then sends every call.
+    pub fn use_gh(&mut self) -> PathBuf {
+        let socket = self.root.join("github.sock");
+        write(
+            &self.root.join("user/.config/gh/config.yml"),
+            &format!("version: \"1\"\nhttp_unix_socket: {socket:?}\n"),
+        );
+        self.set("GH_TOKEN", "dummy-token-for-the-stand-in");
+        self.set("GH_HOST", "github.localhost");
+        socket
+    }
+
     pub fn kill_daemon(&self) {
         kill(&self.status()["daemon"]["pid"], Signal::SIGKILL);
         super::wait_until("the daemon to be down", || self.status()["daemon"]["running"] == false);

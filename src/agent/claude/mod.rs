@@ -21,6 +21,8 @@ use carry::Carried;
 
 pub const INSTALL: &str = "npm install -g @anthropic-ai/claude-code";
 
+pub const TESTED_VERSION: &str = "2.1.358";
+
 /// Others reach outside the worktree (`EnterWorktree`) or start turns by themselves (`CronCreate`).
 const TOOLS: &str = "Bash,Read,Edit,Write,NotebookEdit,Skill,Task";
 /// Puts the CLI's own compaction far enough behind the hand-over for a large tool result to fit.

@@ -4,18 +4,18 @@ use jiff::SignedDuration;
 
 use super::*;
 
-fn minutes(count: i64) -> Timestamp {
+pub(super) fn minutes(count: i64) -> Timestamp {
     Timestamp::UNIX_EPOCH + SignedDuration::from_mins(count)
 }
 
-fn outage(cause: Cause, resets: Option<Timestamp>, model: Option<&str>) -> Outcome {
+pub(super) fn outage(cause: Cause, resets: Option<Timestamp>, model: Option<&str>) -> Outcome {
     let outage = Outage { cause, resets, model: model.map(String::from), message: String::new() };
     Outcome::Turn(TurnEnd::Unavailable(outage))
 }
 
 impl Night {
     /// That many `task` items, each with its prompt out.
-    fn at_work(items: usize, change: impl FnOnce(&mut Policy)) -> Night {
+    pub(super) fn at_work(items: usize, change: impl FnOnce(&mut Policy)) -> Night {
         let mut night = Night::new(items);
         let mut policy = night.state.projects[&PROJECT].policy.clone();
         change(&mut policy);
@@ -27,7 +27,7 @@ impl Night {
     }
 
     /// Carries out every order but the turns.
-    fn settle(&mut self) {
+    pub(super) fn settle(&mut self) {
         let pending = |item: &&Item| {
             item.worker.as_ref().is_some_and(|w| {
                 w.ending.is_some() || w.order.as_ref().is_some_and(|o| *o != Order::Turn)
@@ -45,7 +45,7 @@ impl Night {
         self.state.items.values().filter(in_turn).map(|item| item.id.0).collect()
     }
 
-    fn end_turn(&mut self, number: u32, outcome: Outcome) {
+    pub(super) fn end_turn(&mut self, number: u32, outcome: Outcome) {
         let order = self.item(number).worker.as_ref().unwrap().last_order;
         self.record(ItemId(number), Record::Finished { order, outcome });
         self.settle();

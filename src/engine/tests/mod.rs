@@ -1,6 +1,7 @@
 //! Scenarios on a fake clock, with a runner that answers each order as the test says.
 
 mod limits;
+mod notices;
 mod pipeline;
 
 use std::path::Path;

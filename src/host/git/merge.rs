@@ -110,12 +110,35 @@ impl Git {
         message: &str,
         signing: &Variables,
     ) -> Result<String> {
-        if self.ask(&["config", "--bool", "commit.gpgSign"]).await?.as_deref() != Some("true") {
+        if !self.signs().await? {
             return Ok(head.commit.clone());
         }
+        self.sign(&[&head.tree, "-p", onto], message, signing).await
+    }
+
+    pub async fn signs(&self) -> Result<bool> {
+        Ok(self.ask(&["config", "--bool", "commit.gpgSign"]).await?.as_deref() == Some("true"))
+    }
+
+    /// Signs a commit in a scratch object folder, so that the repository gains nothing.
+    pub async fn try_signing(&self, signing: &Variables) -> Result<()> {
+        if !self.succeeds(&["rev-parse", "--git-dir"]).await? {
+            bail!("it can be tried only in a repository");
+        }
+        let scratch = tempfile::tempdir()?;
+        let git = self.clone().with_variable("GIT_OBJECT_DIRECTORY", scratch.path().display());
+        git.sign(&[&git.text(&["mktree"]).await?], "A test", signing).await.map(drop)
+    }
+
+    async fn sign(
+        &self,
+        tree_and_parents: &[&str],
+        message: &str,
+        signing: &Variables,
+    ) -> Result<String> {
         let mut git = self.clone();
         git.variables.extend(signing.clone());
-        let mut command = git.command(&["commit-tree", "-S", &head.tree, "-p", onto]);
+        let mut command = git.command(&[&["commit-tree", "-S"], tree_and_parents].concat());
         let output = tokio::time::timeout(
             SIGNING_PATIENCE,
             process::output(command.kill_on_drop(true), message.as_bytes()),

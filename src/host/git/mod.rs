@@ -42,6 +42,13 @@ pub struct Git {
     options: Vec<OsString>,
 }
 
+#[derive(Debug, Clone, Copy, serde::Serialize)]
+pub struct DiffSize {
+    pub files: usize,
+    pub added: usize,
+    pub removed: usize,
+}
+
 /// A git that has been started, and waits for its input. Starting is half of a short call's
 /// time, so a chain of them starts each early.
 struct Call {
@@ -230,9 +237,34 @@ impl Git {
         Ok(rescue)
     }
 
+    /// `Name <address>`, if git has been told them.
+    pub async fn identity(&self) -> Result<Option<String>> {
+        let line =
+            self.ask(&["-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT"]).await?;
+        Ok(line.and_then(|line| line.split_inclusive('>').next().map(String::from)))
+    }
+
+    /// As it is configured, before any rewriting.
+    pub async fn remote_url(&self, remote: &str) -> Result<Option<String>> {
+        self.ask(&["config", "--get", &format!("remote.{remote}.url")]).await
+    }
+
+    pub async fn diff_size(&self, branch: &Branch) -> Result<DiffSize> {
+        let listing = self
+            .text(&["diff-tree", "-r", "-M", "--numstat", &branch.base.commit, &branch.head.commit])
+            .await?;
+        let sum = |column| {
+            listing
+                .lines()
+                .filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok())
+                .sum()
+        };
+        Ok(DiffSize { files: listing.lines().count(), added: sum(0), removed: sum(1) })
+    }
+
     /// Commits as the user, or as midwatch where git has not been told who that is.
     pub async fn with_identity(mut self) -> Result<Git> {
-        if !self.succeeds(&["-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT"]).await? {
+        if self.identity().await?.is_none() {
             let identity = ["-c", "user.name=midwatch", "-c", "user.email=midwatch@localhost"];
             self.options.extend(identity.map(OsString::from));
         }

@@ -8,7 +8,6 @@ use serde::Serialize;
 use crate::engine::{Event, ItemId};
 use crate::store::{EventView, round_usd};
 
-/// When workers do different things, the project's time counts as the first of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activity {
@@ -162,14 +161,22 @@ impl Timeline {
             [Activity::Working, Activity::Checking, Activity::CoolingDown, Activity::Idle]
                 .map(|activity| (activity, 0.0))
                 .into();
-        let (mut counts, mut since) = (BTreeMap::from([(Activity::Idle, 1)]), from);
+        let (mut counts, mut since) = (BTreeMap::<Activity, i32>::new(), from);
         for (at, change, activity) in edges {
-            let current = counts
-                .iter()
-                .find(|(_, count)| **count > 0)
-                .map_or(Activity::Idle, |(activity, _)| *activity);
-            *self.seconds.entry(current).or_default() +=
-                since.duration_until(at).as_secs_f64().max(0.0);
+            let count = |activity| f64::from(counts.get(&activity).copied().unwrap_or(0).max(0));
+            let busy = count(Activity::Working) + count(Activity::Checking);
+            // Busy workers share the moment. It counts as a wait only if none is busy.
+            let shares = if busy > 0.0 {
+                [Activity::Working, Activity::Checking]
+                    .map(|activity| (activity, count(activity) / busy))
+            } else {
+                let cooling = count(Activity::CoolingDown).min(1.0);
+                [(Activity::CoolingDown, cooling), (Activity::Idle, 1.0 - cooling)]
+            };
+            for (activity, share) in shares {
+                *self.seconds.entry(activity).or_default() +=
+                    share * since.duration_until(at).as_secs_f64().max(0.0);
+            }
             *counts.entry(activity).or_default() += change;
             since = since.max(at);
         }
@@ -220,7 +227,7 @@ mod tests {
             });
         }
         timeline.finish(&[], Timestamp::MAX);
-        assert_eq!(Vec::from_iter(timeline.seconds.values().copied()), [33.0, 8.0, 100.0, 60.0]);
+        assert_eq!(Vec::from_iter(timeline.seconds.values().copied()), [32.0, 9.0, 100.0, 60.0]);
         let workers: BTreeMap<_, _> =
             timeline.spans.iter().map(|span| (span.item.0, span.worker.unwrap())).collect();
         assert_eq!(workers, [(1, 1), (2, 2), (3, 1)].into());

@@ -115,10 +115,10 @@ pub fn run() {
         .collect();
     std::thread::sleep(Duration::from_secs(15));
     row(
-        &format!("the same, with {WORKERS} agents in long turns"),
+        &format!("the same, hearing {WORKERS} busy runners' heartbeats"),
         minute(&[&daemon])[0],
         &daemon,
-        true,
+        false,
     );
     let private = runners
         .iter()

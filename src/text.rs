@@ -55,7 +55,7 @@ pub fn without_mentions(text: &str) -> String {
 /// Leaves only the host of each URL, since the rest may be a password.
 pub fn without_url_paths(text: &str) -> String {
     let url = regex_lite::Regex::new(
-        r"(://)(?:[^\s/@]*@)?([\w.:-]*)[^\s`]*|\b([a-z][a-z.-]*\.(?:com|sh))/[^\s`]*",
+        r"(://)(?:[^\s/@]*@)?([\w.:-]*)[^\s`]*|\b([\w-]+(?:\.[\w-]+)+(?::\d+)?)/[^\s`]*",
     );
     url.expect("a test runs this").replace_all(text, "$1$2$3/…").into()
 }

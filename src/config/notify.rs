@@ -33,6 +33,7 @@ pub struct Notify {
     enabled: Option<bool>,
     #[serde(deserialize_with = "or_default")]
     events: BTreeMap<Topic, bool>,
+    #[serde(deserialize_with = "one_or_many")]
     webhooks: Option<Vec<Webhook>>,
     desktop: Option<bool>,
     command: Option<String>,
@@ -104,11 +105,9 @@ impl Notify {
         }
     }
 
-    /// By name. A webhook's is its place in the list, so a corrected URL gets the waiting letters.
+    /// By names that stay the same when the list is reordered.
     pub fn channels(&self, has_desktop: bool) -> Vec<(String, Channel)> {
-        let webhooks = (1..).zip(self.webhooks());
-        let webhooks = webhooks
-            .map(|(number, hook)| (format!("webhook {number}"), Channel::Webhook(hook.clone())));
+        let webhooks = self.webhooks().map(|hook| (hook.name(), Channel::Webhook(hook.clone())));
         let command = self.command.clone().filter(|command| !command.trim().is_empty());
         let others = [
             ("desktop", (has_desktop && self.desktop != Some(false)).then_some(Channel::Desktop)),
@@ -134,6 +133,18 @@ impl Notify {
 }
 
 impl Webhook {
+    /// Safe to log.
+    fn name(&self) -> String {
+        let Some(url) = self.0.url.as_deref().and_then(|url| web_address(url).ok()) else {
+            return format!("webhook ${}", self.0.url_env.as_deref().unwrap_or_default());
+        };
+        format!(
+            "webhook {} ({})",
+            url.host_str().unwrap_or_default(),
+            &crate::host::files::short_hash(url.as_str().as_bytes())[..6]
+        )
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &String> {
         self.0.url_env.iter().chain(&self.0.token_env)
     }
@@ -177,6 +188,18 @@ impl Webhook {
     }
 }
 
+fn one_or_many<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<Webhook>>, D::Error> {
+    Ok(match Option::<TextOr<Vec<Webhook>>>::deserialize(deserializer)? {
+        None => None,
+        Some(TextOr::Text(url)) => {
+            Some(vec![Webhook::try_from(TextOr::Text(url)).map_err(serde::de::Error::custom)?])
+        }
+        Some(TextOr::Full(many)) => Some(many),
+    })
+}
+
 fn web_address(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     url.ok_or("a webhook's address must be a whole http or https URL")
@@ -211,9 +234,12 @@ impl TryFrom<String> for Cron {
             daily.map_or(text.clone(), |time| format!("{} {} * * *", time.minute(), time.hour()));
         let parser =
             CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
-        parser.parse(&fields).map(Cron).map_err(|_| {
-            format!("{text:?} is not a schedule: write a time like 07:00, or five cron fields")
-        })
+        let comes = |cron: &croner::Cron| {
+            Schedule { cron: cron.clone(), zone: TimeZone::UTC }
+                .after(jiff::Timestamp::UNIX_EPOCH)
+                .is_some()
+        };
+        parser.parse(&fields).ok().filter(comes).map(Cron).ok_or_else(|| format!("{text:?} is not a time that ever comes: write it like 07:00, or as five cron fields"))
     }
 }
 

@@ -52,7 +52,7 @@ async fn exchange(stream: UnixStream, request: &Request) -> Option<Response> {
     serde_json::from_str(&line).ok()
 }
 
-fn silent(home: &Home) -> Problem {
+pub fn silent(home: &Home) -> Problem {
     if disk::is_low(&[&home.root]) {
         let cause = format!("the disk that holds {} is full", home.root.display());
         return Problem::new(cause, "free some space; work then goes on by itself");

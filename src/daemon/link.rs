@@ -68,6 +68,8 @@ impl Task {
                 Ok(pid) => loading = Some((pid, Instant::now() + LOADING_LIMIT)),
                 Err(error) => problem = Some(format!("cannot open a pane: {error:#}")),
             }
+        } else if let Some(since) = self.idle_since().await {
+            self.post(Message::Input(Input::Idled { item: self.item, since }));
         }
         let (mut pause, mut last_seen) = (Duration::ZERO, Instant::now());
         loop {
@@ -101,6 +103,19 @@ impl Task {
             launch: self.launch.clone(),
             problem,
         }));
+    }
+
+    /// When an adopted runner ended its job, or died, if that was a while ago.
+    async fn idle_since(&self) -> Option<jiff::Timestamp> {
+        let written = self
+            .spool
+            .written()
+            .filter(|time| time.elapsed().is_ok_and(|age| age.as_secs() >= 2))?;
+        let has_finished =
+            matches!(self.spool.read(self.cursor).ok()?.0.last(), Some(Record::Finished { .. }));
+        let is_idle = has_finished
+            || UnixStream::connect(self.tmux.home.runner_socket(&self.launch)).await.is_err();
+        written.try_into().ok().filter(|_| is_idle)
     }
 
     async fn open(&self, window: &Window) -> Result<u32> {

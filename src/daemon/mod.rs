@@ -34,7 +34,7 @@ use crate::host::home::{self, Home};
 use crate::host::tmux::Tmux;
 use crate::host::{clock, files, process};
 use crate::problem::Problem;
-use crate::runner::protocol::{Captured, Site};
+use crate::runner::protocol::Site;
 use crate::store::{self, ProjectRow, Store};
 use link::Link;
 use protocol::{Request, Response};
@@ -149,14 +149,7 @@ impl Daemon {
         };
         let mut projects = BTreeMap::new();
         for ProjectRow { id, location, run, config: config_text } in store.projects()? {
-            let config = Config::parse(&config_text, &location.root)?;
-
-            let site = Site {
-                captured: Captured::load(&home, &location.root)?,
-                location,
-                config,
-                slot: 0,
-            };
+            let site = Site::stored(&home, &location, &config_text)?;
             state.projects.insert(id, engine::Project { run, policy: site.policy() });
             projects.insert(id, Project { site, config_text, broken: None });
         }
@@ -174,7 +167,7 @@ impl Daemon {
             shutting_down: false,
             signalled: Arc::default(),
             upkeep: upkeep::Upkeep::new(),
-            watchdog: watchdog::Watchdog::new(),
+            watchdog: watchdog::Watchdog::new()?,
             delivering: BTreeSet::new(),
         })
     }
@@ -196,12 +189,14 @@ impl Daemon {
                 .any(|item| item.worker.as_ref().is_some_and(|worker| !worker.quiet))
         {
             self.keep_awake();
-            self.watchdog.feed();
             let message = tokio::select! {
                 Some(message) = messages.recv() => message,
                 () = clock::until(self.wake_at) => Message::Input(Input::Tick),
                 () = tokio::time::sleep_until(self.next_upkeep()) => Message::Upkeep,
-                () = self.watchdog.hungry() => continue,
+                () = self.watchdog.hungry() => {
+                    watchdog::feed();
+                    continue;
+                }
             };
             // The message is not lost: a command asks again, and the rest is read again.
             if !self.shutting_down
@@ -220,6 +215,7 @@ impl Daemon {
                 Message::Signal => return Ok(Exit::Stop),
             }
         }
+        self.handle(Input::Flush)?;
         let last_post = tokio::time::Instant::now() + LAST_POST;
         while !self.delivering.is_empty()
             && let Ok(Some(message)) = tokio::time::timeout_at(last_post, messages.recv()).await
@@ -278,7 +274,7 @@ impl Daemon {
                 Err(error)
                     if store::is_out_of_room(&error) && !self.signalled.load(Ordering::Relaxed) =>
                 {
-                    self.watchdog.feed();
+                    watchdog::feed();
                     std::thread::sleep(FULL_DISK_RETRY);
                 }
                 result => return result,

@@ -287,8 +287,9 @@ impl Context<'_> {
 
     fn cancel(&mut self) -> Result<(), Refusal> {
         match self.item.status {
-            Status::Done | Status::Failed(_) => return self.refuse("cancelled"),
-            Status::Queued
+            Status::Done => return self.refuse("cancelled"),
+            Status::Failed(_)
+            | Status::Queued
             | Status::Running
             | Status::Waiting(_)
             | Status::Stalled(_)

@@ -111,6 +111,10 @@ pub enum Event {
         quota: Quota,
     },
     Relaunched,
+    /// The worker has waited for a daemon.
+    Idled {
+        since: jiff::Timestamp,
+    },
     HandedOver {
         step: String,
         why: Why,

@@ -109,6 +109,13 @@ pub enum Input {
     },
     /// The last daemon did not stop in good order.
     Relaunched,
+    /// The worker has done nothing since then, because there was no daemon.
+    Idled {
+        item: ItemId,
+        since: Timestamp,
+    },
+    /// The daemon is about to stop, so no letter waits to be folded.
+    Flush,
     Tick,
 }
 
@@ -229,6 +236,17 @@ impl State {
             }
             Input::Delivered { lane, result } => self.delivered(lane, result, now, &mut changes),
             Input::Relaunched => self.relaunched(&mut changes),
+            Input::Idled { item, since } => {
+                if self.items.contains_key(&item) {
+                    self.edit(item, now, &mut changes).log(Event::Idled { since });
+                }
+            }
+            Input::Flush => {
+                for (id, project) in &mut self.projects {
+                    project.run.outbox.flush();
+                    changes.projects.insert(*id);
+                }
+            }
             Input::Tick => {}
         }
         self.schedule(now, &mut changes);

@@ -17,6 +17,7 @@ pub enum Topic {
     BudgetReached,
     RunComplete,
     Digest,
+    Test,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

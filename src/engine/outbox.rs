@@ -118,9 +118,40 @@ impl Lane {
 }
 
 impl Outbox {
-    /// The channels whose last try failed, and why.
-    pub fn failures(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.lanes.iter().filter_map(|(channel, lane)| Some((channel, lane.error.as_ref()?)))
+    /// The channels whose last tries have failed, so many at least, and why.
+    pub fn failures(&self, tries: u32) -> impl Iterator<Item = (&String, &String)> {
+        self.lanes
+            .iter()
+            .filter(move |(_, lane)| lane.failures >= tries)
+            .filter_map(|(channel, lane)| Some((channel, lane.error.as_ref()?)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lanes.values().all(|lane| lane.sending.is_none() && lane.waiting.is_empty())
+    }
+
+    pub(super) fn flush(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.quiet_until.clear());
+    }
+
+    /// Drops the lanes of channels that are gone. Returns whether there were any.
+    fn follow(&mut self, channels: &[String]) -> bool {
+        let gone: Vec<_> = self
+            .lanes
+            .extract_if(.., |channel, _| channel != REPORT_FILES && !channels.contains(channel))
+            .collect();
+        let new: Vec<_> = channels
+            .iter()
+            .filter(|channel| !gone.is_empty() && !self.lanes.contains_key(*channel))
+            .collect();
+        // One that takes the place of a failing one is its correction.
+        if let ([(_, lane)], [channel]) = (&gone[..], &new[..])
+            && lane.error.is_some()
+        {
+            let waiting = lane.sending.iter().chain(&lane.waiting).cloned().collect();
+            self.lanes.insert(channel.to_string(), Lane { waiting, ..Lane::default() });
+        }
+        !gone.is_empty()
     }
 
     pub(super) fn wake_times(&self) -> impl Iterator<Item = Timestamp> {
@@ -144,6 +175,7 @@ impl State {
         for (id, project) in &mut self.projects {
             let (routing, since, outbox) =
                 (&project.policy.notify, project.run.began, &mut project.run.outbox);
+            let rerouted = outbox.follow(&routing.channels);
             for (_, notice) in changes.notices.iter().filter(|(project, _)| project == id) {
                 changes.projects.insert(*id);
                 if !outbox.is_news(notice, now) {
@@ -157,17 +189,13 @@ impl State {
                     outbox.lanes.entry(channel.into()).or_default().post(letter);
                 }
             }
-            let before = outbox.lanes.len();
-            outbox
-                .lanes
-                .retain(|channel, _| channel == REPORT_FILES || routing.channels.contains(channel));
             let sent = outbox
                 .lanes
                 .values_mut()
                 .map(|lane| lane.dispatch(now, routing.fold))
                 .filter(|sent| *sent)
                 .count();
-            changes.projects.extend((sent > 0 || outbox.lanes.len() < before).then_some(*id));
+            changes.projects.extend((sent > 0 || rerouted).then_some(*id));
         }
     }
 

@@ -110,6 +110,12 @@ impl Captured {
 }
 
 impl Site {
+    pub fn stored(home: &Home, location: &Location, config: &str) -> Result<Site> {
+        let (config, captured) =
+            (Config::parse(config, &location.root)?, Captured::load(home, &location.root)?);
+        Ok(Site { location: location.clone(), config, captured, slot: 0 })
+    }
+
     pub fn policy(&self) -> crate::engine::Policy {
         let notify =
             self.notify().routing(self.captured.has_desktop, self.captured.environment.zone());

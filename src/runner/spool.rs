@@ -36,6 +36,10 @@ impl Spool {
         self.file().exists()
     }
 
+    pub fn written(&self) -> Option<std::time::SystemTime> {
+        self.file().metadata().ok()?.modified().ok()
+    }
+
     fn file(&self) -> PathBuf {
         self.folder.join("spool.jsonl")
     }

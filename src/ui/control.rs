@@ -71,6 +71,9 @@ pub async fn stop_daemon(place: &Place) -> Result<()> {
         return print("The daemon is not running.");
     }
     client::request(&place.home, &Request::Shutdown).await?;
+    if store.projects()?.iter().any(|project| !project.run.outbox.is_empty()) {
+        say!("Some notifications could not be sent. They go out when the daemon next runs.");
+    }
     print("Stopped the workers, the tmux server and the daemon.")
 }
 

@@ -240,6 +240,7 @@ fn words(event: &Event) -> String {
         Event::Released => "no longer held".into(),
         Event::Spent { usd, tokens, .. } => format!("spent {}, {tokens} tokens", dollars(*usd)),
         Event::Relaunched => "the daemon was started again after a crash".into(),
+        Event::Idled { since } => format!("had waited for the daemon since {}", time(*since)),
         Event::Collected => "worktree freed".into(),
     }
 }

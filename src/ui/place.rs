@@ -10,6 +10,7 @@ use crate::engine::{Item, ItemId, ProjectId};
 use crate::host::home::Home;
 use crate::host::project::{self, Location};
 use crate::problem::Problem;
+use crate::runner::protocol::Site;
 use crate::store::{ProjectRow, Store};
 
 pub struct Place {
@@ -36,6 +37,11 @@ impl Place {
 
     pub fn store(&self) -> Result<Store> {
         Store::view(&self.home.database())
+    }
+
+    /// The project as the daemon has it.
+    pub fn site(&self, project: &ProjectRow) -> Result<Site> {
+        Site::stored(&self.home, &project.location, &project.config)
     }
 
     /// This folder's project, if midwatch has seen it.

@@ -106,7 +106,7 @@ fn billings(place: &Place, projects: &[ProjectRow]) -> Result<Vec<Billing>> {
         .collect()
 }
 
-fn config_error(project: &ProjectRow) -> Option<String> {
+pub fn config_error(project: &ProjectRow) -> Option<String> {
     let root = &project.location.root;
     let edited =
         config::read(root).transpose().filter(|text| text.as_ref() != Ok(&project.config))?;
@@ -132,7 +132,7 @@ fn project_lines(
             .disk_low
             .then(|| "The disk is nearly full. Work waits until there is room.".into()),
     );
-    for (channel, error) in project.run.outbox.failures() {
+    for (channel, error) in project.run.outbox.failures(1) {
         lines.push(
             style(format!("Cannot notify by {channel}: {}", harmless(error))).yellow().to_string(),
         );

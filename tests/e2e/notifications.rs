@@ -88,7 +88,7 @@ fn each_channel_gets_its_message_through_a_failure_and_a_daemon_kill() {
         wait_until("each channel to fail", || world.events("warning").len() == paths.len());
         assert_has(
             &world.midwatch(&["status"]).ok(),
-            &["Cannot notify by webhook 2: the server answered 429"],
+            &["Cannot notify by webhook $HOOK: the server answered 429"],
         );
         world.kill_daemon();
         world.midwatch(&["recover"]).ok();
@@ -167,6 +167,12 @@ fn a_channel_that_hangs_holds_up_no_work_and_its_message_survives_a_kill() {
         world.sh("sed -i \"s/'\\]}/'/\" midwatch.yaml");
         let refused = world.midwatch(&["run", "--bounded"]).exits(2).err;
         assert!(refused.contains("midwatch.yaml:") && !refused.contains(SECRET), "{refused}");
+        write(
+            &world.repo.join("midwatch.yaml"),
+            &format!("notify: {{webhooks: hooks.example.org/{SECRET}}}"),
+        );
+        let report = world.midwatch(&["report"]).ok();
+        assert!(report.contains("midwatch.yaml is broken") && !report.contains(SECRET), "{report}");
     });
 }
 
@@ -178,7 +184,10 @@ fn a_crash_and_a_relaunch_are_told_and_doctor_sends_a_test() {
         let script = "- {when: [was interrupted], write: {again: x}, wait: 1h}\n- crash: true";
         let world =
             World::scripted(&format!("pipeline: task\nnotify: {{webhooks: ['{url}']}}"), script);
-        assert_has(&world.midwatch(&["doctor", "--notify"]).ok(), &["a test went to webhook 1"]);
+        assert_has(
+            &world.midwatch(&["doctor", "--notify"]).ok(),
+            &["a test went to webhook 127.0.0.1"],
+        );
         world.midwatch(&["run", "Task", "--detach"]).ok();
         world.wait_for_file(1, "again");
         world.kill_daemon();

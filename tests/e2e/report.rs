@@ -96,3 +96,37 @@ fn the_report_puts_what_needs_you_first_and_is_written_when_the_queue_drains() {
         assert_has(&world.midwatch(&["report", "--since", "1h"]).ok(), &["1 done, 1 waiting"]);
     });
 }
+
+#[test]
+fn the_report_hides_neither_a_dead_daemon_nor_an_old_failure() {
+    sealed(|| {
+        let world = World::scripted(
+            "pipeline: task\nmax_attempts: 1",
+            "- {when: [wrk_001], report: {status: failed}}\n- {write: {a: x}, run: 'until test -e ~/go; do sleep 0.05; done'}",
+        );
+        world.midwatch(&["run", "Fails", "--bounded"]).exits(1);
+        world.midwatch(&["run", "Works", "--bounded", "--detach"]).ok();
+        world.wait_for_file(2, "a");
+        world.kill_daemon();
+        assert_has(
+            &world.midwatch(&["report"]).ok(),
+            &["2 things need you", "The daemon is not running", "wrk_001 failed"],
+        );
+        assert_has(&world.midwatch(&["doctor"]).exits(1).out, &["FAIL service"]);
+        world.sh("touch ~/go");
+        wait_until("the runner to have idled", || {
+            !world
+                .sh("find ../midwatch/state/launches -name spool.jsonl ! -newermt '-4 seconds'")
+                .is_empty()
+        });
+        world.midwatch(&["cancel", "1"]).ok();
+        world.wait_for_status(2, "done");
+        let data: Value =
+            serde_json::from_str(&world.midwatch(&["report", "--json"]).ok()).unwrap();
+        assert!(
+            data["projects"][0]["seconds"]["idle"].as_f64().unwrap() >= 2.0
+                && data["projects"][0]["needs_you"] == json!([]),
+            "{data}"
+        );
+    });
+}

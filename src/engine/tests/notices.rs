@@ -123,3 +123,27 @@ fn digests_follow_their_schedule_and_end_after_the_run() {
     assert_eq!((night.now, night.told()), (minutes(79 * 60), vec![(Topic::Digest, 1)]));
     assert_eq!(night.apply(Input::Tick).wake_at, None);
 }
+
+#[test]
+fn letters_stay_with_their_channel_unless_it_is_corrected() {
+    for (channels, expected) in [
+        (["new", HOOK].as_slice(), vec![HOOK]),
+        (&["new"], vec!["new"]),
+        (&["new", "other"], vec![]),
+    ] {
+        let mut night = listening(2, |_| {});
+        night.end_turn(1, blocked());
+        night.deliver(Err(Undelivered { why: "404".into(), retry_after: None }));
+        let mut policy = night.state.projects[&PROJECT].policy.clone();
+        policy.notify.channels = channels.iter().map(|name| name.to_string()).collect();
+        night.now = minutes(1);
+        night.apply(Input::Configured { project: PROJECT, policy });
+        let lanes = &night.state.projects[&PROJECT].run.outbox.lanes;
+        assert_eq!(
+            Vec::from_iter(
+                lanes.iter().filter(|(_, lane)| lane.sending.is_some()).map(|(name, _)| name)
+            ),
+            expected
+        );
+    }
+}

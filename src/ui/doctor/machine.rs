@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Finding, ok, warn};
+use super::{Finding, fail, ok, warn};
 use crate::agent::claude;
 use crate::config::{Config, Profile};
 use crate::daemon::client;
@@ -13,6 +13,7 @@ use crate::host::git::Git;
 use crate::host::home::Home;
 use crate::host::service::{Manager, Service};
 use crate::host::{awake, power, process};
+use crate::store::Store;
 use crate::text;
 use crate::ui::account;
 use crate::ui::preflight::Preflight;
@@ -78,6 +79,17 @@ pub fn profile(config: &Config) -> Result<Finding> {
 }
 
 pub async fn service(home: &Home) -> Result<Finding> {
+    if let Some(mut daemon) = client::Watch::connect(home).await {
+        tokio::time::timeout(std::time::Duration::from_secs(3), daemon.changed())
+            .await
+            .map_err(|_| client::silent(home))?;
+    } else if Store::view(&home.database())?
+        .projects()?
+        .iter()
+        .any(|project| project.run.mode.is_running())
+    {
+        return fail("a project is running, and the daemon is not", "midwatch recover");
+    }
     let Some(service) = Service::installed(home) else {
         let (service, found) = (
             Service::new(Manager::NATIVE, home)?,
@@ -94,6 +106,12 @@ pub async fn service(home: &Home) -> Result<Finding> {
         );
     };
     let name = &service.name;
+    if !service.program.exists() {
+        return fail(
+            format!("{name} cannot start, because {} is gone", service.program.display()),
+            "midwatch install-watchdog",
+        );
+    }
     if service.program != process::own_program()? {
         return warn(
             format!("{name} runs another copy of midwatch, {}", service.program.display()),

@@ -82,16 +82,35 @@ pub async fn notify(place: &Place, site: &Site, sends: bool) -> Result<Finding> 
             "add `notify.webhooks` (docs/notifications.md)",
         );
     }
+    let known = place.known_project(&place.store()?)?;
+    let is_stale = known
+        .as_ref()
+        .map(|known| anyhow::Ok(addresses(&place.site(known)?) != addresses(site)))
+        .transpose()?
+        == Some(true);
+    let passed = |found: String| match &known {
+        Some(known)
+            if is_stale && (known.run.mode.is_running() || !known.run.outbox.is_empty()) =>
+        {
+            warn(
+                format!("{found}, but the daemon has the settings of an earlier `run`"),
+                "midwatch resume",
+            )
+        }
+        _ => ok(found),
+    };
     if !sends {
-        let run =
-            place.known_project(&place.store()?)?.map(|project| project.run).unwrap_or_default();
-        return match run.outbox.failures().next() {
+        return match known
+            .as_ref()
+            .and_then(|known| known.run.outbox.failures(1).next())
+            .filter(|_| !is_stale)
+        {
             Some((channel, error)) => warn(format!("{channel} failed: {error}"), fix),
-            None => ok(format!("{names}. `doctor --notify` sends a test")),
+            None => passed(format!("{names} (`doctor --notify` sends a test)")),
         };
     }
     let first =
-        Notice::new(Topic::Digest, "A test", "`midwatch doctor --notify` sent this", "Nothing");
+        Notice::new(Topic::Test, "A test", "`midwatch doctor --notify` sent this", "Nothing");
     let message = deliver::message(site, &Letter::new(first, None, jiff::Timestamp::now()));
     let mut failures = Vec::new();
     for (name, channel) in &channels {
@@ -103,8 +122,17 @@ pub async fn notify(place: &Place, site: &Site, sends: bool) -> Result<Finding> 
         );
     }
     if failures.is_empty() {
-        ok(format!("a test went to {names}"))
+        passed(format!("a test went to {names}"))
     } else {
         fail(failures.join("; "), fix)
     }
+}
+
+fn addresses(site: &Site) -> impl PartialEq + use<> {
+    let notify = site.notify();
+    let secrets: Vec<_> = notify
+        .webhooks()
+        .flat_map(|hook| hook.secrets(&site.captured.environment.notifying))
+        .collect();
+    (notify, secrets)
 }

@@ -14,7 +14,8 @@ use serde::Serialize;
 
 use super::place::Place;
 use super::{account, arguments, describe, history, status};
-use crate::engine::{Event, ItemId, Run};
+use crate::daemon::client;
+use crate::engine::{Event, ItemId};
 use crate::host::home::Home;
 use crate::store::{Page, ProjectRow, Store, round_usd};
 use entry::Entry;
@@ -57,7 +58,7 @@ pub async fn report(place: &Place, arguments: arguments::Report) -> Result<()> {
 }
 
 impl Report {
-    /// Covers each item that anything has happened to `since` then, and each that is not finished.
+    /// Covers each item that anything has happened to `since` then, and each that is open or failed.
     pub async fn build(
         home: &Home,
         store: &Store,
@@ -77,16 +78,18 @@ impl Report {
                 Ok(())
             })?;
             ids.extend(store.open_ids(project.id)?);
+            ids.extend(
+                store.item_views(project.id, "failed", true, 100)?.iter().map(|view| view.id),
+            );
             ids.iter().map(|id| Entry::read(home, store, project, *id)).collect::<Result<Vec<_>>>()
         })?;
         entry::measure_diffs(&mut items, &project.location.root).await;
         items.sort_by_key(|entry| {
             status::STATUSES.iter().position(|status| *status == entry.view.status)
         });
-        let working: Vec<ItemId> =
-            store.workers(Some(project.id))?.iter().map(|worker| worker.item).collect();
-        let (from, to) = timeline.finish(&working, Timestamp::now());
-        let mut needs_you = project_needs(store, &project.run)?;
+        let has_daemon = client::daemon_pid(home).is_some();
+        let (from, to) = timeline.finish(has_daemon, Timestamp::now());
+        let mut needs_you = project_needs(store, project, has_daemon)?;
         needs_you.extend(items.iter().filter_map(Entry::need));
         let cost_usd = round_usd(items.iter().map(|entry| entry.view.cost_usd).sum());
         Ok(Report {
@@ -110,7 +113,8 @@ impl Report {
         let needs = self.needs_you.iter().map(|need| {
             format!("{}. {}", need.title, crate::text::one_line(&describe::gist(&need.cause), 160))
         });
-        let done = self.items.iter().filter(|entry| entry.view.status == "done");
+        let done =
+            self.items.iter().filter(|entry| ["done", "paused"].contains(&&*entry.view.status));
         let lines = needs.chain(
             done.map(|entry| format!("{} {}: {}", entry.view.id, entry.result, entry.view.title)),
         );
@@ -141,7 +145,8 @@ impl Report {
     }
 }
 
-fn project_needs(store: &Store, run: &Run) -> Result<Vec<Need>> {
+fn project_needs(store: &Store, project: &ProjectRow, has_daemon: bool) -> Result<Vec<Need>> {
+    let run = &project.run;
     let need = |title: &str, cause: &str, action: &str| Need {
         item: None,
         title: title.into(),
@@ -149,6 +154,16 @@ fn project_needs(store: &Store, run: &Run) -> Result<Vec<Need>> {
         action: action.into(),
     };
     let (account, mut needs) = (store.account()?, Vec::new());
+    if !has_daemon && run.mode.is_running() {
+        needs.push(need(
+            "The daemon is not running",
+            "nothing goes on, and this report is as it last saw things",
+            "midwatch recover, and then midwatch install-watchdog",
+        ));
+    }
+    needs.extend(status::config_error(project).map(|error| {
+        need("midwatch.yaml is broken, so the last good one is kept", &error, "correct it")
+    }));
     for cooldown in account::cooldowns(&account).filter(|cooldown| cooldown.outage.needs_person()) {
         needs.push(need(
             "All work is held up",
@@ -164,7 +179,7 @@ fn project_needs(store: &Store, run: &Run) -> Result<Vec<Need>> {
     needs.extend(run.disk_low.then(|| {
         need("All work is held up", "the disk is nearly full", "free some space: midwatch gc")
     }));
-    for (channel, error) in run.outbox.failures() {
+    for (channel, error) in run.outbox.failures(3) {
         needs.push(need(
             &format!("Notifications by {channel} fail"),
             error,

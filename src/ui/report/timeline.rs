@@ -89,6 +89,14 @@ impl Timeline {
                 worker,
                 SignedDuration::from_secs_f64(result.millis / 1000.0),
             ),
+            Event::Idled { since } => {
+                if let Some(span) =
+                    self.open.get(&item).filter(|span| span.activity == Activity::Working)
+                {
+                    self.switch(item, span.from.max(*since), worker, Activity::Idle);
+                    self.switch(item, at, worker, Activity::Working);
+                }
+            }
             Event::Spent { usd, quota, .. } => {
                 let usd = round_usd(self.readings.last().map_or(0.0, |last| last.usd) + usd);
                 let [five_hour, week] =
@@ -139,10 +147,10 @@ impl Timeline {
         }
     }
 
-    /// Returns when the run began and ended. `working` are the items that still have a worker.
-    pub fn finish(&mut self, working: &[ItemId], now: Timestamp) -> (Timestamp, Timestamp) {
+    /// Returns when the run began and ended. With no daemon, nothing is known after the last event.
+    pub fn finish(&mut self, has_daemon: bool, now: Timestamp) -> (Timestamp, Timestamp) {
         let (from, last) = self.period.unwrap_or((now, now));
-        let to = if working.is_empty() && self.open.is_empty() { last } else { now }.max(from);
+        let to = if !has_daemon || self.open.is_empty() { last } else { now }.max(from);
         self.open
             .keys()
             .copied()
@@ -226,7 +234,7 @@ mod tests {
                 event,
             });
         }
-        timeline.finish(&[], Timestamp::MAX);
+        timeline.finish(true, Timestamp::MAX);
         assert_eq!(Vec::from_iter(timeline.seconds.values().copied()), [32.0, 9.0, 100.0, 60.0]);
         let workers: BTreeMap<_, _> =
             timeline.spans.iter().map(|span| (span.item.0, span.worker.unwrap())).collect();

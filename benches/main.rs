@@ -1,6 +1,7 @@
 //! `make bench`, or `make bench ONLY=name`. Each figure stands beside its peer from the same run.
 
 mod commands;
+mod github;
 mod idle;
 mod projects;
 mod recovery;
@@ -10,7 +11,7 @@ mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("repositories", projects::repositories),
     ("builds", projects::builds),
     ("turnaround", turnaround::run),
@@ -18,6 +19,7 @@ const BENCHMARKS: [(&str, fn()); 8] = [
     ("restart", recovery::restart),
     ("reset", recovery::reset),
     ("adoption", recovery::adoption),
+    ("github", github::run),
     ("idle", idle::run),
 ];
 

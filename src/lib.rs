@@ -4,6 +4,7 @@ pub mod agent;
 pub mod config;
 pub mod daemon;
 pub mod engine;
+pub mod errands;
 pub mod host;
 pub mod problem;
 pub mod remote;

@@ -31,6 +31,8 @@ pub struct Timeouts {
     pub step: Duration,
     pub check: Duration,
     pub heartbeat: Duration,
+    pub ci_start: Duration,
+    pub ci: Duration,
 }
 
 /// Above zero.
@@ -95,9 +97,9 @@ impl ContextLimit {
 
 impl Default for Timeouts {
     fn default() -> Timeouts {
-        let [silence, step, check, heartbeat] =
-            [240, 3600, 1800, 30].map(|seconds| Duration(SignedDuration::from_secs(seconds)));
-        Timeouts { silence, step, check, heartbeat }
+        let [silence, step, check, heartbeat, ci_start, ci] = [240, 3600, 1800, 30, 60, 7200]
+            .map(|seconds| Duration(SignedDuration::from_secs(seconds)));
+        Timeouts { silence, step, check, heartbeat, ci_start, ci }
     }
 }
 

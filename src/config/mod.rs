@@ -1,9 +1,11 @@
 //! `midwatch.yaml`, pipelines and task files, parsed into checked types.
 
 pub mod detect;
+mod github;
 mod limits;
 mod notify;
 mod pipelines;
+pub mod playbook;
 pub mod tasks;
 #[cfg(test)]
 mod tests;
@@ -17,12 +19,13 @@ use std::path::{Component, Path, PathBuf};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Billing, Pipeline, Policy};
+use crate::engine::{Billing, Pipeline, Policy, Shipping, Step};
 use crate::problem::Problem;
+pub use github::{GitHub, Sources};
 pub use limits::{Budget, ContextLimit, Dollars, Duration, Timeouts};
 pub use notify::{Channel, Format, Notify, UserConfig, Webhook};
-pub use yaml::parse as parse_yaml;
 use yaml::{TextOr, one_or_many, or_default};
+pub use yaml::{parse as parse_yaml, suggest};
 
 pub const FILE_NAME: &str = "midwatch.yaml";
 const MAX_BYTES: u64 = 1 << 20;
@@ -67,6 +70,10 @@ pub struct Config {
     pub notify: Notify,
     #[serde(deserialize_with = "or_default")]
     pub github: GitHub,
+    pub auto_merge: bool,
+    #[serde(deserialize_with = "or_default")]
+    pub sources: Sources,
+    pub playbook: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -83,6 +90,7 @@ pub enum Profile {
 pub enum Ship {
     Auto,
     Branch,
+    Pr,
     Merge,
 }
 
@@ -118,13 +126,6 @@ pub struct Scripted {
     pub script: PathBuf,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct GitHub {
-    /// `[HOST/]OWNER/NAME`, where the remote's URL does not tell.
-    pub repo: Option<String>,
-}
-
 impl Default for Config {
     fn default() -> Config {
         Config {
@@ -150,6 +151,9 @@ impl Default for Config {
             agents: Agents::default(),
             notify: Notify::default(),
             github: GitHub::default(),
+            auto_merge: false,
+            sources: Sources::default(),
+            playbook: None,
         }
     }
 }
@@ -200,6 +204,21 @@ impl Config {
         pipelines::build(name, &self.pipelines)
     }
 
+    /// Of every pipeline.
+    pub fn all_steps(&self) -> Result<Vec<Step>, Problem> {
+        let names = self.pipelines.keys().map(String::as_str).chain(["full"]);
+        Ok(names
+            .map(|name| self.build_pipeline(name))
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter()
+            .flat_map(|pipeline| pipeline.steps)
+            .collect())
+    }
+
+    pub fn playbook_file(&self, root: &Path) -> PathBuf {
+        root.join(self.playbook.as_deref().unwrap_or(Path::new(playbook::FILE_NAME)))
+    }
+
     pub fn policy(&self) -> Policy {
         Policy {
             workers: self.workers.get(),
@@ -209,6 +228,17 @@ impl Config {
             billing: Billing::PerToken,
             parallel_checks: self.parallel_checks.get(),
             merges: self.ship == Ship::Merge,
+            ship: Shipping {
+                issues: matches!(self.ship, Ship::Auto | Ship::Pr),
+                others: self.ship == Ship::Pr,
+                auto_merge: self.auto_merge,
+                ci_start: self.timeouts.ci_start.0,
+                ci_limit: self.timeouts.ci.0,
+            },
+            has_sources: self.sources.label.is_some()
+                || self.sources.todos
+                || self.sources.failing_checks,
+            look_every: self.sources.every.0,
             notify: self.notify.routing(false, jiff::tz::TimeZone::UTC),
         }
     }

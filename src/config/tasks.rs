@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Duration;
 use super::yaml::{self, TextOr, one_or_many};
-use crate::engine::{After, Effort, ItemId, Spec, task};
+use crate::engine::{After, Effort, Go, Issue, ItemId, Pipeline, Spec, task};
 use crate::problem::Problem;
 
 pub const MAX_TASK_BYTES: u64 = 2 << 20;
@@ -29,6 +29,25 @@ pub struct Task {
     pub model: Option<String>,
     pub effort: Option<Effort>,
     pub timeout: Option<Duration>,
+    /// Quality steps to leave out, or to keep.
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub skip: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub only: Vec<String>,
+    #[serde(default)]
+    pub stop_after_plan: bool,
+    #[serde(skip)]
+    pub origin: Option<Origin>,
+}
+
+/// What a source knows of a task that the user did not write.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Origin {
+    pub key: String,
+    pub title: String,
+    pub issue: Option<Issue>,
+    pub skip: Vec<(String, String)>,
+    pub hold: Option<Go>,
 }
 
 #[derive(Deserialize)]
@@ -54,16 +73,60 @@ impl Task {
             model: self.model.or(defaults.model),
             effort: self.effort.or(defaults.effort),
             timeout: self.timeout.or(defaults.timeout),
+            skip: [defaults.skip, self.skip].concat(),
+            only: if self.only.is_empty() { defaults.only } else { self.only },
+            stop_after_plan: self.stop_after_plan || defaults.stop_after_plan,
             ..self
         }
     }
 
-    pub fn into_spec(self) -> Result<Spec, Problem> {
+    fn skipped(&self, pipeline: &Pipeline) -> Result<Vec<(String, String)>, Problem> {
+        let is_quality =
+            |position: &usize| pipeline.steps[*position].stage_and_step().0 == "quality";
+        let all = || (0..pipeline.steps.len()).filter(is_quality);
+        let find = |name: &str| {
+            pipeline.find(name).filter(is_quality).ok_or_else(|| {
+                let names: Vec<_> =
+                    all().map(|position| pipeline.steps[position].stage_and_step().1).collect();
+                let hint = if names.is_empty() {
+                    "it has none, so leave the option out".into()
+                } else {
+                    yaml::suggest(name, &names)
+                };
+                Problem::new(
+                    format!("pipeline `{}` has no quality step `{name}`", pipeline.name),
+                    hint,
+                )
+            })
+        };
+        let positions = |names: &[String]| {
+            names.iter().flat_map(|list| list.split(',')).map(find).collect::<Result<Vec<_>, _>>()
+        };
+        let (skip, only) = (positions(&self.skip)?, positions(&self.only)?);
+        let left_out = all().filter(|position| {
+            if only.is_empty() { skip.contains(position) } else { !only.contains(position) }
+        });
+        Ok(left_out
+            .map(|position| {
+                (pipeline.steps[position].name.clone(), "the task leaves it out".into())
+            })
+            .collect())
+    }
+
+    pub fn into_spec(self, pipeline: &Pipeline) -> Result<Spec, Problem> {
+        if self.stop_after_plan && pipeline.last_plan().is_none() {
+            return Err(Problem::new(
+                format!("pipeline `{}` makes no plan to stop after", pipeline.name),
+                "add --pipeline full",
+            ));
+        }
+        let (skip, origin) = (self.skipped(pipeline)?, self.origin.unwrap_or_default());
         if self.task.trim().is_empty() {
             let hint = "say what to do, such as: midwatch add \"Fix the date parser\"";
             return Err(Problem::new("the task is empty", hint));
         }
-        let title = task::title(&self.task);
+        let title =
+            task::title(if origin.title.trim().is_empty() { &self.task } else { &origin.title });
         if self.task.len() as u64 > MAX_TASK_BYTES {
             let cause =
                 format!("the task {title:?} is over the limit of {} MiB", MAX_TASK_BYTES >> 20);
@@ -74,7 +137,11 @@ impl Task {
         }
         Ok(Spec {
             uuid: Uuid::new_v4(),
-            source_key: None,
+            source_key: Some(origin.key).filter(|key| !key.is_empty()),
+            issue: origin.issue,
+            skip: [origin.skip, skip].concat(),
+            hold: origin.hold,
+            stop_after_plan: self.stop_after_plan,
             title,
             task: self.task,
             accept: self.accept.filter(|text| !text.trim().is_empty()),

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Daemon, Message};
+use super::{Daemon, Message, Task};
 use crate::engine::{Input, Letter, ProjectId, Undelivered};
 use crate::host::process;
 use crate::runner::protocol::Site;
@@ -24,8 +24,10 @@ impl Daemon {
         for (id, project) in &self.state.projects {
             for (channel, lane) in &project.run.outbox.lanes {
                 let lane_id = (*id, channel.clone());
-                let Some(letter) =
-                    lane.sending.as_ref().filter(|_| self.delivering.insert(lane_id.clone()))
+                let Some(letter) = lane
+                    .sending
+                    .as_ref()
+                    .filter(|_| self.busy.insert(Task::Letter(lane_id.clone())))
                 else {
                     continue;
                 };

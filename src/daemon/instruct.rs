@@ -36,21 +36,19 @@ impl Daemon {
         let told = Some((worker.last_order, worker.ending));
         if link.told != told {
             link.told = told;
-            let site = &site_for(item, &self.projects[&item.project].site);
+            let mut site = site_for(item, &self.projects[&item.project].site);
             let red = &self.state.projects[&item.project].run.red;
-            let job = worker.order.as_ref().map(|order| job(item, order, site, red)).transpose()?;
+            let job =
+                worker.order.as_ref().map(|order| job(item, order, &site, red)).transpose()?;
             let job = job.map(|job| (worker.last_order, job));
             let busy = job.is_some() || worker.ending.is_some();
             // A runner that is still loading beats faster, so that a bad start is noticed sooner.
             let heartbeat =
                 site.config.timeouts.heartbeat.std() / if worker.opened { 1 } else { 3 };
-            let instruction = Instruction {
-                version: VERSION,
-                heartbeat,
-                site: site.clone(),
-                job,
-                ending: worker.ending,
-            };
+            // It is in the prompt already.
+            site.captured.playbook = None;
+            let instruction =
+                Instruction { version: VERSION, heartbeat, site, job, ending: worker.ending };
             let line = serde_json::to_string(&instruction)? + "\n";
             link.instruction.send_replace(Wanted { line, heartbeat: busy.then_some(heartbeat) });
         }
@@ -101,10 +99,14 @@ fn job(item: &Item, order: &Order, site: &Site, red: &[String]) -> Result<Job> {
     let branch = || item.branch.as_ref().context("the item has no branch");
     Ok(match order.clone() {
         Order::Locate => {
-            let bases = if item.builds_on.is_empty() {
-                Vec::from_iter(site.config.base.clone())
-            } else {
-                item.builds_on.clone()
+            let pull = item.pull.as_ref().filter(|pull| {
+                pull.stacked_on.is_none()
+                    && (item.builds_on.is_empty() || item.landing.parent_merged)
+            });
+            let bases = match pull {
+                Some(pull) => vec![pull.remote.trunk_commit.clone()],
+                None if item.builds_on.is_empty() => Vec::from_iter(site.config.base.clone()),
+                None => item.builds_on.clone(),
             };
             Job::Locate { branch: task::branch_name(item), bases }
         }
@@ -119,8 +121,11 @@ fn job(item: &Item, order: &Order, site: &Site, red: &[String]) -> Result<Job> {
             conflict: item.landing.conflict.clone(),
         }),
         Order::Integrate(name) => {
-            let landed =
-                Some(branch()?).filter(|branch| item.landing.parent_merged && branch.trunk == name);
+            let landed = Some(branch()?).filter(|branch| {
+                item.landing.parent_merged
+                    && item.pull.as_ref().map_or(&branch.trunk, |pull| &pull.remote.trunk_commit)
+                        == &name
+            });
             Job::Integrate {
                 head: branch()?.head.clone(),
                 landed: landed.map(|branch| branch.base.commit.clone()),

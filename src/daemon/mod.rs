@@ -5,9 +5,10 @@
 
 pub mod client;
 pub mod courier;
+mod errands;
 mod instruct;
 mod link;
-mod prompt;
+pub mod prompt;
 pub mod protocol;
 pub mod reconcile;
 mod requests;
@@ -49,6 +50,7 @@ enum Message {
     Input(Input),
     /// What the project's `midwatch.yaml` holds now.
     ConfigFile(ProjectId, Result<String, Problem>),
+    Looked(ProjectId, crate::errands::look::Findings),
     Upkeep,
     Signal,
 }
@@ -74,7 +76,15 @@ struct Daemon {
     signalled: Arc<AtomicBool>,
     upkeep: upkeep::Upkeep,
     watchdog: watchdog::Watchdog,
-    delivering: BTreeSet<(ProjectId, String)>,
+    busy: BTreeSet<Task>,
+}
+
+/// A pending effect whose process has been started.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Task {
+    Letter((ProjectId, String)),
+    Errand(ItemId),
+    Look(ProjectId),
 }
 
 enum Exit {
@@ -168,7 +178,7 @@ impl Daemon {
             signalled: Arc::default(),
             upkeep: upkeep::Upkeep::new(),
             watchdog: watchdog::Watchdog::new()?,
-            delivering: BTreeSet::new(),
+            busy: BTreeSet::new(),
         })
     }
 
@@ -210,6 +220,7 @@ impl Daemon {
                 Message::Request(request, reply) => _ = reply.send(self.request(request)?),
                 Message::Input(input) => self.handle(input)?,
                 Message::ConfigFile(project, text) => self.config_file(project, text)?,
+                Message::Looked(project, findings) => self.looked(project, findings)?,
                 Message::Upkeep => self.do_upkeep()?,
                 // Workers go on, and the next daemon adopts them.
                 Message::Signal => return Ok(Exit::Stop),
@@ -217,7 +228,7 @@ impl Daemon {
         }
         self.handle(Input::Flush)?;
         let last_post = tokio::time::Instant::now() + LAST_POST;
-        while !self.delivering.is_empty()
+        while self.busy.iter().any(|task| matches!(task, Task::Letter(_)))
             && let Ok(Some(message)) = tokio::time::timeout_at(last_post, messages.recv()).await
         {
             if let Message::Input(input @ Input::Delivered { .. }) = message {
@@ -245,8 +256,11 @@ impl Daemon {
     /// Decide, commit, act. An error here ends the daemon, since its memory is then ahead of the
     /// database; the next one starts from what was committed.
     fn apply(&mut self, input: Input) -> Result<Result<Changes, Refusal>> {
-        if let Input::Delivered { lane, .. } = &input {
-            self.delivering.remove(lane);
+        match &input {
+            Input::Delivered { lane, .. } => _ = self.busy.remove(&Task::Letter(lane.clone())),
+            Input::Errand { item, .. } => _ = self.busy.remove(&Task::Errand(*item)),
+            Input::Looked { project, .. } => _ = self.busy.remove(&Task::Look(*project)),
+            _ => {}
         }
         self.recall(input.names())?;
         self.recall(self.state.missing_relatives())?;
@@ -262,6 +276,7 @@ impl Daemon {
                 self.sync(*id, link::Start::Spawn)?;
             }
             self.send_letters();
+            self.send_errands()?;
         }
         self.state.forget_finished();
         Ok(applied)

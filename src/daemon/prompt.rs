@@ -12,8 +12,14 @@ use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use crate::config::Profile;
+use crate::config::playbook::Playbook;
 use crate::engine::{Branch, Item, Nudge, Phase, Purpose};
+use crate::host::home::Home;
 use crate::runner::protocol::Site;
+use crate::text;
+
+/// GitHub takes 65,536 characters.
+const MAX_BODY_BYTES: usize = 50_000;
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     let load = || {
@@ -35,6 +41,7 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site, red: &[String]) -> Result
     let nudge = if let Phase::Turn(nudge) = &item.phase { nudge.as_ref() } else { None };
     // A session is told the task once. One that was cut short may not have kept it.
     let brief = item.session().is_none() || nudge == Some(&Nudge::Interrupted);
+    let playbook = site.captured.playbook.clone().unwrap_or_else(|| Playbook::merged(""));
     let reviews = step.purpose == Purpose::Review;
     let shows_diff = step.purpose.reads_diff() && (brief || nudge.is_none());
     let sent_back = (item.detour.as_ref()).map(
@@ -43,35 +50,57 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site, red: &[String]) -> Result
     render(
         "turn",
         json!({
-            "item": item.id,
-            "step": item.step().name,
-            "attempt": item.attempts + 1,
-            "brief": brief,
-            "base": branch.base.commit,
-            "sandboxed": site.config.permissions == Profile::Sandbox,
-            "task": if brief { &*item.spec.task } else { "" },
-            "acceptance": item.acceptance,
-            // A reviewer judges the diff, and not its author's account of it.
-            "notes": if brief && !reviews { &item.notes[..] } else { &[] },
-            "description": item.description.as_ref().filter(|_| brief && reviews),
-            "survey": item.survey.as_ref().filter(|_| shows_diff),
-            "decisions": if reviews { item.choices() } else { Vec::new() },
-            "instructions": step.prompt,
-            "skill": step.skill.as_ref().and_then(|skill| site.captured.carried.skill(skill)),
-            "purpose": step.purpose,
-            "changes_files": step.purpose.changes_files(),
-            "checks": item.checks(&site.config.policy()),
-            "sent_back": sent_back,
-            "feedback": item.feedback,
-            "red": red,
-            "revisions": item.revisions,
-            "may_split": item.may_split(),
-            "flags": item.flags(),
-            "left_out": item.left_out,
-            "continuation": item.continuation.as_ref().filter(|_| brief),
-            "nudge": nudge,
-        }),
+                   "item": item.id,
+                   "step": item.step().name,
+                   "attempt": item.attempts + 1,
+                   "brief": brief,
+                   "base": branch.base.commit,
+                   "sandboxed": site.config.permissions == Profile::Sandbox,
+                   "task": if brief { &*item.spec.task } else { "" },
+                   "acceptance": item.acceptance,
+                   // A reviewer judges the diff, and not its author's account of it.
+                   "notes": if brief && !reviews { &item.notes[..] } else { &[] },
+                   "description": item.description.as_ref().filter(|_| brief && reviews),
+                   "survey": item.survey.as_ref().filter(|_| shows_diff),
+                   "decisions": if reviews { item.choices() } else { Vec::new() },
+                   "playbook": playbook.for_step(item.step()).into_iter().filter(|_| brief || nudge.is_none() && item.attempts == 0).collect::<Vec<_>>(),
+        "instructions": step.prompt,
+                   "skill": step.skill.as_ref().and_then(|skill| site.captured.carried.skill(skill)),
+                   "purpose": step.purpose,
+                   "changes_files": step.purpose.changes_files(),
+                   "checks": item.checks(&site.config.policy()),
+                   "sent_back": sent_back,
+                   "feedback": item.feedback,
+                   "red": red,
+                   "revisions": item.revisions,
+                   "may_split": item.may_split(),
+                   "flags": item.flags(),
+                   "left_out": item.left_out,
+                   "continuation": item.continuation.as_ref().filter(|_| brief),
+                   "nudge": nudge,
+               }),
     )
+}
+
+/// For GitHub, where an agent's words must call nobody, close no other issue and hide nothing.
+pub fn pull_request(item: &Item, branch: &Branch, home: &Home) -> Result<String> {
+    let written =
+        description(item, branch)?.replace(&*home.root.to_string_lossy(), "$MIDWATCH_HOME");
+    // The first two lines are the file's mark and the title.
+    let body =
+        text::head(written.splitn(3, '\n').last().unwrap_or_default().trim(), MAX_BODY_BYTES);
+    let closing =
+        regex_lite::Regex::new(r"(?i)\b(clos|fix|resolv)(e[sd]?)?(:?\s+\S*(?:#|/issues/)\d)")?;
+    let body = closing
+        .replace_all(&text::without_mentions(body), "$1\u{2060}$2\u{2060}$3")
+        .replace("<!--", "<\u{2060}!--");
+    Ok(item
+        .spec
+        .issue
+        .iter()
+        .map(|issue| format!("Closes #{}\n\n", issue.number))
+        .collect::<String>()
+        + &body)
 }
 
 pub fn description(item: &Item, branch: &Branch) -> Result<String> {

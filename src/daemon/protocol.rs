@@ -67,6 +67,7 @@ pub enum ProjectAction {
         bounded: bool,
         deadline: Option<jiff::Timestamp>,
         red: Vec<String>,
+        label: Option<String>,
     },
     Resume,
     /// Only take the config and the environment that were captured.
@@ -86,6 +87,9 @@ pub enum ItemAction {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Accepted {
     pub added: Vec<ItemId>,
+    /// Items that had been queued before, from the same sources.
+    #[serde(default)]
+    pub known: Vec<ItemId>,
     #[serde(default)]
     pub findings: serde_json::Value,
 }

@@ -13,20 +13,25 @@ impl Daemon {
     pub(super) fn request(&mut self, request: Request) -> Result<Response> {
         // A command that lost its answer sends the same request again.
         if let Request::Add { items, .. } = &request {
-            let known = items.iter().map_while(|item| self.store.id_of(item.spec.uuid).transpose());
-            let added: Vec<_> = known.collect::<Result<_>>()?;
+            let repeated =
+                items.iter().filter_map(|item| self.store.id_of(item.spec.uuid).transpose());
+            let added: Vec<_> = repeated.collect::<Result<_>>()?;
             if !added.is_empty() {
                 return Ok(Ok(Accepted { added, ..Accepted::default() }));
             }
         }
-        let command = match self.command(request) {
+        let mut command = match self.command(request) {
             Ok(Some(command)) => command,
             Ok(None) => return Ok(Ok(Accepted::default())),
             Err(error) => return error.downcast::<Problem>().map(Err),
         };
+        let known = match &mut command {
+            Command::Add { project, items } => self.drop_known(*project, items)?,
+            _ => Vec::new(),
+        };
         let applied = self.apply(Input::Command(command))?;
         Ok(applied
-            .map(|changes| Accepted { added: changes.added, ..Accepted::default() })
+            .map(|changes| Accepted { added: changes.added, known, ..Accepted::default() })
             .map_err(explain))
     }
 
@@ -54,7 +59,8 @@ impl Daemon {
                 let project = self.register(project)?;
                 self.reload_captured(project)?;
                 match action {
-                    ProjectAction::Start { bounded, deadline, red } => {
+                    ProjectAction::Start { bounded, deadline, red, label } => {
+                        self.handle(Input::Command(Command::Label(project, label)))?;
                         self.handle(Input::Command(Command::Red(project, red)))?;
                         Command::Start { project, bounded, deadline }
                     }

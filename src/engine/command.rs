@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::is_used_up;
 use super::{
-    Changes, Context, Event, Item, ItemId, Mode, Outage, PausedBy, Pipeline, ProjectId, Quota, Run,
-    Spec, State, Status, WaitingOn,
+    Changes, Context, Event, Go, Item, ItemId, Mode, Outage, PausedBy, Pipeline, ProjectId, Quota,
+    Run, Spec, State, Status, WaitingOn,
 };
 
 #[derive(Debug, Clone)]
@@ -37,6 +37,8 @@ pub enum Command {
     Merge(Vec<ItemId>),
     /// What is red on the project's base.
     Red(ProjectId, Vec<String>),
+    /// The label whose issues this run takes.
+    Label(ProjectId, Option<String>),
 }
 
 #[derive(Debug, Clone)]
@@ -86,6 +88,7 @@ impl Command {
             | Command::PauseProject(_)
             | Command::ResumeProject(_)
             | Command::Red(..)
+            | Command::Label(..)
             | Command::Stop(_) => Vec::new(),
         }
     }
@@ -108,6 +111,13 @@ impl State {
                 if matches!(run.mode, Mode::Idle | Mode::Stopped) {
                     run.began = Some(now);
                 }
+                run.look.at = now;
+                for id in self.ids(|item| {
+                    item.project == project
+                        && matches!(item.status, Status::Waiting(WaitingOn::Remote(_)))
+                }) {
+                    self.edit(id, now, changes).go_ahead();
+                }
                 self.set_mode(project, Mode::Running { bounded }, None, now, changes);
                 self.run(project, changes).deadline = deadline;
                 self.probe(Outage::needs_person, now, changes);
@@ -122,16 +132,28 @@ impl State {
                     Status::Waiting(WaitingOn::Budget(reached)) => {
                         item.budget_usd(policy) > reached
                     }
-                    _ => matches!(item.status, Status::Paused(_)),
+                    _ => matches!(
+                        item.status,
+                        Status::Paused(_) | Status::Waiting(WaitingOn::Remote(_))
+                    ),
                 };
                 for id in self.ids(|item| item.project == project && paused(item)) {
-                    self.edit(id, now, changes).set_status(Status::Queued);
+                    self.edit(id, now, changes).go_ahead();
                 }
                 self.go_on(project, now, changes);
                 self.look_again(project, now, changes);
             }
             Command::Stop(project) => self.set_mode(project, Mode::Stopped, None, now, changes),
             Command::Red(project, red) => self.run(project, changes).red = red,
+            Command::Label(project, label) => {
+                let run = self.run(project, changes);
+                // A run that joins one which is going on leaves its label.
+                run.look.label = label.or(run
+                    .look
+                    .label
+                    .take()
+                    .filter(|_| !matches!(run.mode, Mode::Idle | Mode::Stopped)));
+            }
             Command::Merge(ids) => self.merge(&ids, now, changes)?,
             Command::Discard(id) => self.edit(id, now, changes).discard()?,
             Command::Revise(id, request) => {
@@ -154,7 +176,7 @@ impl State {
         Ok(())
     }
 
-    fn add(
+    pub(super) fn add(
         &mut self,
         project: ProjectId,
         items: Vec<NewItem>,
@@ -274,7 +296,9 @@ impl Context<'_> {
 
     fn resume(&mut self) -> Result<(), Refusal> {
         match self.item.status {
-            Status::Paused(_) => self.set_status(Status::Queued),
+            Status::Paused(_) | Status::Waiting(WaitingOn::Go(_) | WaitingOn::Remote(_)) => {
+                self.go_ahead()
+            }
             Status::Queued | Status::Running | Status::Quiet => {}
             Status::Waiting(_)
             | Status::Stalled(_)
@@ -283,6 +307,19 @@ impl Context<'_> {
             | Status::Cancelled => return self.refuse("resumed"),
         }
         Ok(())
+    }
+
+    fn go_ahead(&mut self) {
+        let head = self.item.branch.as_ref().map(|branch| branch.head.commit.clone());
+        let item = &mut *self.item;
+        if let Some(pull) = &mut item.pull {
+            pull.failures = 0;
+            if matches!(item.status, Status::Waiting(WaitingOn::Go(Go::EditsCi | Go::Rewritten))) {
+                pull.confirmed = head;
+            }
+        }
+        item.released |= matches!(item.status, Status::Waiting(WaitingOn::Go(_)));
+        self.set_status(Status::Queued);
     }
 
     fn cancel(&mut self) -> Result<(), Refusal> {
@@ -308,7 +345,18 @@ impl Context<'_> {
             {
                 return Err(Refusal::OverBudget { item: self.item.id, spent });
             }
+            Status::Waiting(WaitingOn::Go(_) | WaitingOn::Remote(_)) => self.go_ahead(),
+            // Cancelling it is no way round its hold.
+            Status::Cancelled if !self.item.released && self.item.spec.hold.is_some() => {
+                self.set_status(Status::Waiting(WaitingOn::Go(
+                    self.item.spec.hold.unwrap_or(Go::Proposed),
+                )));
+                return Ok(());
+            }
             Status::Failed(_) => {
+                if let Some(pull) = &mut self.item.pull {
+                    (pull.fixes, pull.red) = (0, None);
+                }
                 self.item.begin_attempt();
                 (self.item.attempts, self.item.rounds) = (0, 0);
             }

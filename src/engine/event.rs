@@ -124,6 +124,11 @@ pub enum Event {
         low: bool,
     },
     Collected,
+    Published {
+        url: String,
+        commit: String,
+        draft: bool,
+    },
     Integrated {
         onto: String,
         commit: String,

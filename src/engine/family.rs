@@ -24,7 +24,7 @@ impl State {
     }
 
     pub(super) fn settle_families(&mut self, now: Timestamp, changes: &mut Changes) {
-        for id in self.ids(|item| !item.parts_to_make.is_empty()) {
+        for id in self.ids(|item| !item.parts_to_make.is_empty() && item.status == Status::Queued) {
             self.split(id, now, changes);
         }
         for id in self.ids(|item| item.revised && item.status == Status::Done) {
@@ -64,6 +64,11 @@ impl State {
         let left = (parent.budget_usd(&self.projects[&parent.project].policy) - parent.spent().usd)
             .max(0.0);
         let parent_merged = parent.landing.merged;
+        let below = parent
+            .pull
+            .as_ref()
+            .filter(|_| !builds_on.is_empty() && item.part_of.is_none())
+            .cloned();
         let mut context = self.edit(id, now, changes);
         context.item.landing.parent_merged = parent_merged;
         if inherits {
@@ -73,6 +78,11 @@ impl State {
         {
             context.item.landing.restack = Some(parts.clone());
             context.item.phase = Phase::Integrate(parts.clone());
+        }
+        // What builds on a pull request ships as one too.
+        if let Some(below) = below {
+            context.item.pull.get_or_insert_default().stacked_on =
+                below.live().map(|opened| (opened.number, below.remote.branch.clone()));
         }
         context.item.builds_on = builds_on;
         context.set_status(status);
@@ -89,7 +99,7 @@ impl State {
         for dependant in self.ids(has_built) {
             let mut context = self.edit(dependant, now, changes);
             (context.item.landing.restack, context.item.revised) = (branch.clone(), true);
-            if context.item.status == Status::Done {
+            if context.item.status == Status::Done || context.item.is_watched() {
                 context.decide("restack", format!("{id} was revised"));
                 context.reopen_at(context.item.pipeline.steps.len() - 1);
             }
@@ -128,6 +138,9 @@ impl State {
                 title: task::title(text),
                 task,
                 source_key: None,
+                issue: None,
+                hold: None,
+                stop_after_plan: false,
                 accept: None,
                 checks: Vec::new(),
                 ..(*whole.spec).clone()
@@ -153,7 +166,14 @@ impl State {
         self.last_item += 1;
         self.items.insert(id, item);
         changes.added.push(id);
-        self.edit(id, now, changes).log(Event::Added { title });
+        let mut context = self.edit(id, now, changes);
+        context.log(Event::Added { title });
+        if let Some(go) = context.item.spec.hold {
+            context.set_status(Status::Waiting(WaitingOn::Go(go)));
+        }
+        if context.item.spec.issue.is_some() && !context.run.look.has_github_items {
+            context.run().look.has_github_items = true;
+        }
         id
     }
 }

@@ -3,7 +3,7 @@
 use super::gate::Gate;
 use super::{
     Branch, Builtin, Context, Detour, Ending, Event, Failure, Held, Hold, ItemId, Notice, Order,
-    Phase, Purpose, Queue, Size, Status, StepKind, Topic, View, WaitingOn, task,
+    Phase, Purpose, Queue, Status, StepKind, Topic, View, WaitingOn, task,
 };
 
 /// How often one review or command may send work back.
@@ -25,7 +25,9 @@ impl Context<'_> {
     /// Moves the item on until it waits for its runner, a time, a person or a wider decision.
     pub(super) fn drive(&mut self) -> Option<Need> {
         while self.item.status == Status::Running {
-            let ready = self.item.not_before.is_none() && !self.run.disk_low;
+            self.prepare_if_pull();
+            let ready =
+                self.item.not_before.is_none() && !self.run.disk_low && !self.item.has_errand();
             match &self.item.worker {
                 None if ready && self.item.slot.is_none() => return Some(Need::Slot),
                 None if ready => self.launch(),
@@ -143,7 +145,7 @@ impl Context<'_> {
 
     fn enter(&mut self) -> Option<Need> {
         let step = self.item.step().clone();
-        if let Some(why) = self.reason_to_skip() {
+        if let Some(why) = self.item.reason_to_skip(&step) {
             self.decide("skip", why);
             self.move_to(self.item.position + 1);
             return None;
@@ -167,22 +169,6 @@ impl Context<'_> {
             }
         }
         None
-    }
-
-    fn reason_to_skip(&self) -> Option<String> {
-        let (step, size) = (self.item.step(), self.item.size.unwrap_or(Size::Medium));
-        let built_in_parts = self.item.was_split
-            && self.item.revisions.is_empty()
-            && step.purpose() == Some(Purpose::Change);
-        if self.item.detour.is_some() {
-            None
-        } else if built_in_parts {
-            Some("its parts have built it".into())
-        } else if step.skip.contains(&size) {
-            Some(format!("the item is {}", size.name()))
-        } else {
-            (step.purpose() == Some(Purpose::Fix)).then(|| "there is nothing to fix".into())
-        }
     }
 
     fn announce(&mut self) {
@@ -246,6 +232,9 @@ impl Context<'_> {
         let item = &mut *self.item;
         (item.position, item.attempts) = (position, 0);
         (item.feedback, item.continuation, item.last_tree) = (None, None, None);
+        if let Some(pull) = &mut item.pull {
+            (pull.errand, pull.note) = (None, None);
+        }
         item.begin_attempt();
     }
 
@@ -275,6 +264,10 @@ impl Context<'_> {
     }
 
     pub(super) fn send_back(&mut self, why: String) {
+        self.send_back_to(self.item.step().back_to, why);
+    }
+
+    pub(super) fn send_back_to(&mut self, target: Option<usize>, why: String) {
         let step = self.item.step().name.clone();
         let round = self.item.rounds + 1;
         self.item.failures.push(Failure {
@@ -282,7 +275,7 @@ impl Context<'_> {
             attempt: round,
             reason: why.clone(),
         });
-        let Some(target) = self.item.step().back_to else {
+        let Some(target) = target else {
             return self.fail(format!("{step}: {why}"));
         };
         if round > MAX_ROUNDS {

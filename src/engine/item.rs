@@ -9,11 +9,12 @@ use uuid::Uuid;
 
 use super::{
     CheckResult, Continuation, Decision, Effort, Ending, Held, ItemId, Landing, Pipeline, Policy,
-    ProjectId, Purpose, Report, SessionId, Size, Spend, Step, Survey, Unfinished, Worker,
+    ProjectId, Pull, Purpose, Report, SessionId, Size, Spend, Step, Survey, Unfinished, Worker,
 };
 
 /// What the user asked for. It never changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Spec {
     pub uuid: Uuid,
     /// Names where the item came from, so that one source is never queued twice.
@@ -26,6 +27,29 @@ pub struct Spec {
     pub model: Option<String>,
     pub effort: Option<Effort>,
     pub timeout: Option<SignedDuration>,
+    pub issue: Option<Issue>,
+    /// Steps to leave out, each with the reason.
+    pub skip: Vec<(String, String)>,
+    /// Why it waits for a person before it starts.
+    pub hold: Option<Go>,
+    pub stop_after_plan: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Issue {
+    pub number: u64,
+    pub id: String,
+}
+
+/// Why an item goes on only when a person resumes it by its id.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Go {
+    Outsider,
+    Proposed,
+    Plan,
+    EditsCi,
+    Rewritten,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +76,9 @@ pub struct Item {
     /// Its branch has moved, and its dependants have yet to be told.
     pub revised: bool,
     pub landing: Landing,
+    pub pull: Option<Pull>,
+    /// A person has let it past its `hold`.
+    pub released: bool,
     /// Found in its worktree, when the project had no checks.
     pub pinned: Option<Pinned>,
     pub flaky: Vec<String>,
@@ -138,6 +165,9 @@ pub enum WaitingOn {
     Question(String),
     /// Something of the user's stops the merge.
     Checkout(String),
+    Go(Go),
+    /// Something on GitHub or the remote, which midwatch cannot put right.
+    Remote(String),
     /// The item has spent this, which is its whole budget.
     Budget(f64),
     /// An item that this one builds on, directly or not, failed or was cancelled.
@@ -297,6 +327,24 @@ impl Item {
         self.decisions.iter().filter(|(_, decision)| !routine.contains(&&*decision.chose)).collect()
     }
 
+    pub(super) fn reason_to_skip(&self, step: &Step) -> Option<String> {
+        let size = self.size.unwrap_or(Size::Medium);
+        let built_in_parts =
+            self.was_split && self.revisions.is_empty() && step.purpose() == Some(Purpose::Change);
+        let plan_is_wanted = self.spec.stop_after_plan && step.purpose() == Some(Purpose::Note);
+        if self.detour.is_some() {
+            None
+        } else if let Some((_, why)) = self.spec.skip.iter().find(|(name, _)| *name == step.name) {
+            Some(why.clone())
+        } else if built_in_parts {
+            Some("its parts have built it".into())
+        } else if step.skip.contains(&size) && !plan_is_wanted {
+            Some(format!("the item is {}", size.name()))
+        } else {
+            (step.purpose() == Some(Purpose::Fix)).then(|| "there is nothing to fix".into())
+        }
+    }
+
     pub fn edits_config(&self) -> bool {
         self.survey.as_ref().is_some_and(|survey| survey.edits_config)
     }
@@ -314,6 +362,7 @@ impl Item {
         (at_rest || is_in_the_queue)
             && self.position + 1 == self.pipeline.steps.len()
             && self.part_of.is_none()
+            && self.pull.is_none()
     }
 
     pub fn spent(&self) -> Spend {
@@ -396,7 +445,14 @@ impl Status {
 
     pub fn reason(&self) -> Option<String> {
         match self {
-            Status::Waiting(WaitingOn::Question(reason))
+            Status::Waiting(WaitingOn::Go(go)) => Some(match go {
+ Go::Outsider => "its issue is by someone who is not trusted. Read it as midwatch stored it, which may differ from GitHub's copy",
+ Go::Proposed => "it is proposed (`sources.propose`)",
+ Go::Plan => "its plan is ready",
+ Go::EditsCi => "it edits a CI file, which would run with the repository's secrets, so it has not been pushed",
+ Go::Rewritten => "somebody has rewritten its branch on the remote. Going on merges the two, and may bring back commits that they dropped",
+ }.into()),
+ Status::Waiting(WaitingOn::Question(reason) | WaitingOn::Remote(reason))
             | Status::Stalled(reason)
             | Status::Failed(reason) => Some(reason.clone()),
             Status::Waiting(WaitingOn::Checkout(why)) => {
@@ -427,6 +483,15 @@ impl Status {
                 format!("midwatch logs {id}, then midwatch retry {id} (or cancel {id})")
             }
             Status::Quiet => "midwatch recover".into(),
+            Status::Waiting(WaitingOn::Go(Go::EditsCi | Go::Rewritten)) => {
+                format!("midwatch diff {id}, then midwatch resume {id} (or cancel {id})")
+            }
+            Status::Waiting(WaitingOn::Go(_)) => {
+                format!("midwatch status {id}, then midwatch resume {id} (or cancel {id})")
+            }
+            Status::Waiting(WaitingOn::Remote(_)) => {
+                format!("put it right, then: midwatch resume {id}")
+            }
             Status::Waiting(WaitingOn::Question(_)) => format!(
                 "answer it: midwatch revise {id} \"…\", or put it right and: midwatch retry {id}"
             ),

@@ -62,7 +62,9 @@ pub enum Landed {
 
 impl Context<'_> {
     fn lands(&self) -> bool {
-        (self.item.landing.asked || self.policy.merges) && self.item.part_of.is_none()
+        (self.item.landing.asked || self.policy.merges)
+            && self.item.part_of.is_none()
+            && self.item.pull.is_none()
     }
 
     pub(super) fn ship(&mut self) -> Option<Need> {
@@ -107,9 +109,12 @@ impl Context<'_> {
         // An item that takes in its own parts is still reviewed as a whole, from its own base.
         let ships = self.item.position + 1 == self.item.pipeline.steps.len();
         self.item.landing.before.take_if(|_| !ships);
+        // Commits that people have pushed to its branch are part of the change, and not of its base.
+        let is_own =
+            self.item.pull.as_ref().is_some_and(|pull| pull.pushed.as_ref() == Some(&name));
         let (branch, commit) = (self.branch(), onto.commit.clone());
         (branch.step_start, branch.head) = (head.clone(), head);
-        if ships && onto != branch.head {
+        if ships && !is_own && onto != branch.head {
             branch.base = onto;
         }
         self.item.phase = if ships { Phase::Ship } else { Phase::Enter };

@@ -16,6 +16,7 @@ mod gate;
 mod ids;
 mod item;
 mod landing;
+mod look;
 mod morning;
 mod notice;
 mod order;
@@ -23,8 +24,10 @@ mod outbox;
 mod outcome;
 mod pipeline;
 mod project;
+mod pull;
 mod report;
 mod schedule;
+mod shipping;
 pub mod task;
 #[cfg(test)]
 mod tests;
@@ -43,15 +46,17 @@ pub use cron::Schedule;
 pub use event::Event;
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
 pub use item::{
-    Branch, Detour, Failure, Green, Hold, Item, Nudge, PausedBy, Phase, Pinned, Queue, Snapshot,
-    Spec, Status, WaitingOn,
+    Branch, Detour, Failure, Go, Green, Hold, Issue, Item, Nudge, PausedBy, Phase, Pinned, Queue,
+    Snapshot, Spec, Status, WaitingOn,
 };
 pub use landing::{Conflict, Integration, Landed, Landing};
+pub use look::{Found, Look, Scope};
 pub use notice::{Notice, Topic};
 pub use order::{CheckResult, Ending, Order, Outcome, Progress, Record, Survey, TurnEnd, View};
 pub use outbox::{Letter, Outbox, REPORT_FILES, Routing, Undelivered};
 pub use pipeline::{AgentStep, Builtin, Effort, Pipeline, Purpose, Step, StepKind};
-pub use project::{Mode, Policy, Project, Run};
+pub use project::{Mode, Policy, Project, Run, Shipping};
+pub use pull::{Ci, Errand, News, Opened, Pull, PullState, Remote, Standing};
 pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
 pub use worker::{Worker, WorkerState};
 
@@ -106,6 +111,15 @@ pub enum Input {
     Delivered {
         lane: (ProjectId, String),
         result: Result<(), Undelivered>,
+    },
+    Errand {
+        item: ItemId,
+        number: u32,
+        news: Box<News>,
+    },
+    Looked {
+        project: ProjectId,
+        found: Found,
     },
     /// The last daemon did not stop in good order.
     Relaunched,
@@ -171,6 +185,11 @@ impl Context<'_> {
             }
             _ => {}
         }
+        if status == Status::Cancelled
+            && let Some(pull) = &mut self.item.pull
+        {
+            (pull.errand, pull.note) = (None, None);
+        }
         if status != Status::Running {
             (self.item.landing.has_turn, self.item.landing.onto, self.item.in_line_for) =
                 (false, None, None);
@@ -195,7 +214,8 @@ impl Input {
     pub fn names(&self) -> Vec<ItemId> {
         match self {
             Input::Command(command) => command.names(),
-            Input::Collected(id) => vec![*id],
+            Input::Collected(id) | Input::Errand { item: id, .. } => vec![*id],
+            Input::Looked { found, .. } => found.names(),
             _ => Vec::new(),
         }
     }
@@ -247,6 +267,10 @@ impl State {
                     changes.projects.insert(*id);
                 }
             }
+            Input::Errand { item, number, news } => {
+                self.edit(item, now, &mut changes).errand_ended(number, *news)
+            }
+            Input::Looked { project, found } => self.looked(project, found, now, &mut changes),
             Input::Tick => {}
         }
         self.schedule(now, &mut changes);
@@ -265,6 +289,8 @@ impl State {
             .is_some_and(|before| before.policy.notify.digest == policy.notify.digest);
         let mut run = before.map(|project| project.run).unwrap_or_default();
         run.digest_at.take_if(|_| !same_digest);
+        // It may have a new source.
+        run.look.at = Timestamp::UNIX_EPOCH;
         self.projects.insert(id, Project { run, policy });
         changes.projects.insert(id);
         changes.events.push((id, None, Event::ConfigLoaded));

@@ -60,7 +60,12 @@ impl Context<'_> {
             Status::Done
                 | Status::Failed(_)
                 | Status::Cancelled
-                | Status::Waiting(WaitingOn::Question(_) | WaitingOn::Checkout(_))
+                | Status::Waiting(
+                    WaitingOn::Question(_)
+                        | WaitingOn::Checkout(_)
+                        | WaitingOn::Remote(_)
+                        | WaitingOn::Go(_)
+                )
         );
         let Some(change) =
             change.filter(|_| at_rest && self.item.branch.is_some() && !self.item.landing.merged)

@@ -64,9 +64,12 @@ impl Context<'_> {
             Status::Failed(_) => (Topic::ItemFailed, "failed"),
             Status::Stalled(_) | Status::Quiet => (Topic::Stalled, "is stalled"),
             Status::Waiting(WaitingOn::Budget(_)) => (Topic::BudgetReached, "is out of budget"),
-            Status::Waiting(WaitingOn::Question(_) | WaitingOn::Checkout(_)) => {
-                (Topic::Question, "needs you")
-            }
+            Status::Waiting(
+                WaitingOn::Question(_)
+                | WaitingOn::Checkout(_)
+                | WaitingOn::Go(_)
+                | WaitingOn::Remote(_),
+            ) => (Topic::Question, "needs you"),
             // The item that it builds on has been told of.
             Status::Waiting(WaitingOn::Dependency { .. })
             | Status::Queued
@@ -78,7 +81,10 @@ impl Context<'_> {
         let action = status.next_step(self.item.id).unwrap_or_default();
         let notice = self.notice(topic, what, &status.reason().unwrap_or_default(), &action);
         self.tell(Notice {
-            standing: matches!(status, Status::Waiting(WaitingOn::Checkout(_))),
+            standing: matches!(
+                status,
+                Status::Waiting(WaitingOn::Checkout(_) | WaitingOn::Remote(_))
+            ),
             ..notice
         });
     }
@@ -120,7 +126,9 @@ impl State {
         let Some(project) = self.projects.get_mut(&id) else { return };
         let run = &mut project.run;
         if at_rest {
-            run.report_due = false;
+            // The queue is empty, so this is the time to look for more.
+            (run.report_due, run.look.at) =
+                (false, if run.look.error.is_none() { now } else { run.look.at });
             changes.projects.insert(id);
             let title = match (run.mode, &run.reason) {
                 (Mode::Idle | Mode::Running { .. }, _) => Some("The queue has drained"),

@@ -171,6 +171,8 @@ pub struct Survey {
     /// What a reviewer and the user should look at twice.
     pub flags: Vec<String>,
     pub edits_config: bool,
+    #[serde(default)]
+    pub edits_ci: bool,
     /// Absent when it is too long for a prompt.
     pub patch: Option<String>,
 }

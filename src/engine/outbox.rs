@@ -61,6 +61,12 @@ pub struct Undelivered {
     pub retry_after: Option<SignedDuration>,
 }
 
+/// How long to leave a remote service alone after so many failures in a row, besides this one.
+pub(super) fn back_off(failures: u32, retry_after: Option<SignedDuration>) -> SignedDuration {
+    let own = SignedDuration::from_secs(3_i64.pow(failures.min(10))).min(LONGEST_BACK_OFF);
+    own.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER))
+}
+
 impl Letter {
     pub fn new(first: Notice, since: Option<Timestamp>, at: Timestamp) -> Letter {
         Letter { at, first, others: Vec::new(), count: 1, since }
@@ -106,10 +112,7 @@ impl Lane {
     }
 
     fn failed(&mut self, letter: Letter, failure: Undelivered, now: Timestamp) {
-        let back_off =
-            SignedDuration::from_secs(3_i64.pow(self.failures.min(10))).min(LONGEST_BACK_OFF);
-        self.not_before =
-            now + back_off.max(failure.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
+        self.not_before = now + back_off(self.failures, failure.retry_after);
         (self.failures, self.error) = (self.failures + 1, Some(failure.why));
         self.quiet_until.remove(&letter.first.topic);
         // At the back, so that a letter which the channel will never take blocks no other.

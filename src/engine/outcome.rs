@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{
-    Branch, CheckResult, Context, Epoch, Event, Green, Nudge, Outcome, Phase, Purpose, Report,
+    Branch, CheckResult, Context, Epoch, Event, Go, Green, Nudge, Outcome, Phase, Purpose, Report,
     ReportStatus, Severity, Size, Snapshot, Status, Survey, TurnEnd, WaitingOn, Why,
 };
 
@@ -62,7 +62,7 @@ impl Context<'_> {
                 if let Some(survey) = &mut self.item.survey {
                     survey.patch = None;
                 }
-                self.advance();
+                if self.item.pull.is_some() { self.publish() } else { self.advance() }
             }
             Outcome::DiskFull => {
                 self.distrust_worktree();
@@ -78,6 +78,13 @@ impl Context<'_> {
 
     fn located(&mut self, name: String, base_name: String, base: Snapshot, trunk: String) {
         let commit = base.commit.clone();
+        let remote = self
+            .item
+            .pull
+            .as_ref()
+            .map(|pull| &pull.remote)
+            .filter(|remote| remote.trunk_commit == base_name);
+        let base_name = remote.map_or(base_name, |remote| format!("the remote's {}", remote.trunk));
         self.log(Event::Branched { branch: name.clone(), base: base_name.clone(), commit });
         let (head, step_start) = (base.clone(), base.clone());
         self.item.branch = Some(Branch { name, base_name, trunk, base, head, step_start });
@@ -309,7 +316,11 @@ impl Context<'_> {
             Some(Purpose::Note | Purpose::Change | Purpose::Fix) => {
                 self.item.notes.push((step, report.summary));
             }
-            Some(Purpose::Describe) => self.item.description = Some(report.summary),
+            Some(Purpose::Describe) => {
+                self.item.description = Some(report.summary);
+                self.advance();
+                return self.publish_draft();
+            }
             Some(Purpose::Review) => return self.reviewed(step, report),
             Some(Purpose::Polish) => {}
             None if self.item.position + 1 == self.item.pipeline.steps.len() => {
@@ -317,6 +328,11 @@ impl Context<'_> {
                 return;
             }
             None => {}
+        }
+        if self.item.spec.stop_after_plan
+            && self.item.pipeline.last_plan() == Some(self.item.position)
+        {
+            self.set_status(Status::Waiting(WaitingOn::Go(Go::Plan)));
         }
         self.advance();
     }

@@ -83,6 +83,27 @@ pub enum Effort {
     Max,
 }
 
+impl Pipeline {
+    /// By `stage/step`, or by the step's name alone.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let name = name.trim();
+        self.steps.iter().position(|step| {
+            step.name.eq_ignore_ascii_case(name)
+                || step.stage_and_step().1.eq_ignore_ascii_case(name)
+        })
+    }
+
+    /// The last step that leaves a note before anything is built.
+    pub fn last_plan(&self) -> Option<usize> {
+        let before = self.steps.iter().take_while(|step| step.purpose() != Some(Purpose::Change));
+        before
+            .enumerate()
+            .filter(|(_, step)| step.purpose() == Some(Purpose::Note))
+            .map(|(position, _)| position)
+            .last()
+    }
+}
+
 impl Step {
     pub fn agent(&self) -> Option<&AgentStep> {
         match &self.kind {

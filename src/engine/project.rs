@@ -1,9 +1,9 @@
 //! What the engine knows about a project.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Billing, Budget, Outbox, Routing};
+use super::{Billing, Budget, Look, Outbox, Routing};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Project {
@@ -30,6 +30,7 @@ pub struct Run {
     pub report_due: bool,
     pub digest_at: Option<Timestamp>,
     pub outbox: Outbox,
+    pub look: Look,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,26 @@ pub struct Policy {
     /// Every item goes through the merge queue.
     pub merges: bool,
     pub notify: Routing,
+    pub ship: Shipping,
+    pub has_sources: bool,
+    pub look_every: SignedDuration,
+}
+
+/// Which items ship as pull requests, and on what terms those are merged.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Shipping {
+    pub issues: bool,
+    pub others: bool,
+    pub auto_merge: bool,
+    /// How long CI has to show itself after a push, and to finish.
+    pub ci_start: SignedDuration,
+    pub ci_limit: SignedDuration,
+}
+
+impl Shipping {
+    pub fn is_pull(self, is_issue: bool) -> bool {
+        if is_issue { self.issues } else { self.others }
+    }
 }
 
 impl Run {

@@ -48,6 +48,7 @@ impl State {
                 self.set_mode(project, Mode::Idle, None, now, changes);
             }
             self.report_if_due(project, now, changes);
+            self.look_if_due(project, now, changes);
         }
         self.post(now, changes);
         changes.wake_at = self.next_wake(now);
@@ -167,7 +168,16 @@ impl State {
 
     /// Whether anything will move with no help from a person.
     pub fn can_move(&self, project: ProjectId) -> bool {
-        self.of(project).any(|item| item.holds_slot() || item.is_in_line() && item.worker.is_none())
+        self.of(project).any(|item| {
+            item.holds_slot()
+                || item.is_in_line() && item.worker.is_none()
+                || item.status == Status::Queued && item.has_errand()
+        })
+    }
+
+    /// Items that only wait for CI leave the workers free for more.
+    pub(super) fn has_work_in_line(&self, project: ProjectId) -> bool {
+        self.of(project).any(|item| item.is_in_line() && item.not_before.is_none())
     }
 
     fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
@@ -188,7 +198,9 @@ impl State {
             .projects
             .values()
             .flat_map(|project| project.run.outbox.wake_times().chain(project.run.digest_at));
+        let looks = self.projects.keys().filter_map(|id| self.next_look(*id));
         deadlines
+            .chain(looks)
             .chain(letters)
             .chain(disks)
             .chain(probes)
@@ -209,6 +221,6 @@ impl Item {
     }
 
     fn is_in_line(&self) -> bool {
-        self.status == Status::Queued && !self.awaits_dependency()
+        self.status == Status::Queued && !self.awaits_dependency() && !self.has_errand()
     }
 }

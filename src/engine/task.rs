@@ -47,7 +47,10 @@ pub fn acceptance_section(task: &str) -> Option<String> {
     let is_heading =
         |line: &str| line.starts_with('#') && without_heading_mark(line) != line.trim();
     let body = task.lines().skip_while(|line| !opens(line)).skip(1);
-    let text = body.take_while(|line| !is_heading(line)).collect::<Vec<_>>().join("\n");
+    let text = body
+        .take_while(|line| !is_heading(line) && !["</issue>", "</comment>"].contains(line))
+        .collect::<Vec<_>>()
+        .join("\n");
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 

@@ -8,11 +8,12 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::claude::carry::Carried;
+use crate::config::playbook::Playbook;
 use crate::config::{Channel, Config, Notify, UserConfig};
 use crate::engine::{Allowance, Billing, Conflict, Effort, Ending, OrderId, SessionId, Snapshot};
 use crate::host::environment::{Environment, is_secret};
 use crate::host::files;
-use crate::host::git::Git;
+use crate::host::git::{Git, RemoteGit};
 use crate::host::home::Home;
 use crate::host::project::Location;
 
@@ -52,6 +53,8 @@ pub struct Captured {
     pub user: UserConfig,
     pub user_file: Option<PathBuf>,
     pub has_desktop: bool,
+    /// Absent for a project that was last started before it could have one.
+    pub playbook: Option<Playbook>,
 }
 
 /// An [`Order`](crate::engine::Order), with all that the runner needs to carry it out.
@@ -126,8 +129,18 @@ impl Site {
         Git::new(&self.location.root, self.captured.environment.tools.clone())
     }
 
+    pub fn remote(&self) -> Result<RemoteGit> {
+        Ok(RemoteGit::new(self.git()?, &self.config.github.remote, &self.captured.environment))
+    }
+
+    /// Whether its own settings take work from GitHub or ship to it.
+    pub fn works_on_github(&self) -> bool {
+        self.config.sources.label.is_some() || self.policy().ship.others
+    }
+
     pub fn uses_github(&self) -> bool {
-        self.channels().iter().any(|(_, channel)| *channel == Channel::GithubIssue)
+        self.works_on_github()
+            || self.channels().iter().any(|(_, channel)| *channel == Channel::GithubIssue)
     }
 
     pub fn notify(&self) -> Notify {

@@ -17,6 +17,8 @@ use crate::host::files;
 use crate::host::home::{Home, ItemKey};
 use crate::host::sandbox::Network;
 
+const PASSED: &str = "passed";
+
 pub enum Verdict {
     /// `cached` means that this tree has passed with these settings before.
     Green {
@@ -27,9 +29,20 @@ pub enum Verdict {
     Interrupted,
 }
 
+fn key(site: &Site) -> ItemKey {
+    ItemKey(format!(
+        "trial-{}",
+        files::short_hash(site.location.root.as_os_str().as_encoded_bytes())
+    ))
+}
+
+/// Names the last tree and settings with which the checks passed.
+pub fn last_green(home: &Home, site: &Site) -> String {
+    std::fs::read_to_string(home.item(&key(site)).join(PASSED)).unwrap_or_default()
+}
+
 pub async fn run(home: &Home, site: &Site, base: &Snapshot) -> Result<Verdict> {
-    let (config, root) = (&site.config, &site.location.root);
-    let key = ItemKey(format!("trial-{}", files::short_hash(root.as_os_str().as_encoded_bytes())));
+    let (config, key) = (&site.config, key(site));
     let settings = (
         &config.checks,
         &config.setup,
@@ -43,10 +56,10 @@ pub async fn run(home: &Home, site: &Site, base: &Snapshot) -> Result<Verdict> {
         settings,
         &site.captured.environment.tools,
     ))?);
-    let (folder, passed) = (home.item(&key), home.item(&key).join("passed"));
+    let (folder, passed) = (home.item(&key), home.item(&key).join(PASSED));
     files::create_private_dir(&folder)?;
     let _lock = files::lock(&home.item_lock(&key)).await?;
-    if std::fs::read_to_string(&passed).is_ok_and(|known| known == subject) {
+    if last_green(home, site) == subject {
         return Ok(Verdict::Green { cached: true });
     }
 

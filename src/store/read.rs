@@ -71,6 +71,18 @@ impl Store {
             .pop())
     }
 
+    pub fn id_of_source(&self, project: ProjectId, key: &str) -> Result<Option<ItemId>> {
+        let sql = "SELECT id FROM items WHERE project = ?1 AND source_key = ?2";
+        Ok(self.rows(sql, params![project.0, key], |row| Ok(ItemId(row.get(0)?)))?.pop())
+    }
+
+    pub fn items_with_open_pulls(&self, project: ProjectId) -> Result<Vec<Item>> {
+        let sql = format!(
+            "{WHOLE_ITEMS} WHERE project = ?1 AND status IN ('done', 'waiting') AND view ->> '$.pr.state' = 'open'"
+        );
+        self.rows(&sql, [project.0], |row| self.whole_item(row))
+    }
+
     pub fn items_with_workers(&self) -> Result<Vec<Item>> {
         self.rows(&format!("{WHOLE_ITEMS} WHERE worker IS NOT NULL"), [], |row| {
             self.whole_item(row)

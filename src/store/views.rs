@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Event, Item, ItemId, LaunchId, Queue, SessionId, Size, Status, WorkerState};
+use crate::engine::{
+    Event, Item, ItemId, LaunchId, Opened, Queue, SessionId, Size, Status, WorkerState,
+};
 use crate::host::home::{Home, ItemKey};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,6 +51,8 @@ pub struct ItemView {
     /// What a person must do, if the item needs one.
     #[serde(default)]
     pub next: Option<String>,
+    pub issue: Option<u64>,
+    pub pr: Option<Opened>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,12 +108,17 @@ impl ItemView {
                 .status
                 .reason()
                 .or(item.held.as_ref().map(|held| held.why.clone()))
-                .or(in_line),
-            until: item
-                .held
-                .as_ref()
-                .and_then(|held| held.until)
-                .or(item.not_before.filter(|_| !matches!(item.status, Status::Waiting(_)))),
+                .or(in_line)
+                .or(item.pull.as_ref().and_then(|pull| pull.note.clone())),
+            until: item.held.as_ref().and_then(|held| held.until).or(item.not_before.filter(
+                |_| {
+                    !matches!(item.status, Status::Waiting(_))
+                        && item
+                            .pull
+                            .as_ref()
+                            .is_none_or(|pull| pull.errand.is_none() || pull.failures > 0)
+                },
+            )),
             rescue: item.rescue.clone(),
             flaky: item.flaky.clone(),
             merged: item.landing.merged,
@@ -119,6 +128,8 @@ impl ItemView {
             size: item.size,
             priority: item.spec.priority,
             after: item.after,
+            issue: item.spec.issue.as_ref().map(|issue| issue.number),
+            pr: item.pull.as_ref().and_then(|pull| pull.opened.clone()),
             next: item.status.next_step(item.id),
         }
     }

@@ -6,18 +6,22 @@ use anyhow::Result;
 
 use super::arguments::{Add, TaskOptions};
 use super::place::{Configured, Place};
+use super::preflight::{Preflight, Present};
 use super::print_json;
-use crate::config;
 use crate::config::tasks::{self, MAX_TASK_BYTES, Task};
 use crate::daemon::client;
-use crate::daemon::protocol::{Addition, Request};
+use crate::daemon::protocol::{Accepted, Addition, Request};
 use crate::engine::Pipeline;
+use crate::remote::github::{Fault, GitHub, IssueName, Trust};
+use crate::runner::protocol::Site;
+use crate::{config, errands};
 
 pub async fn add(place: &Place, arguments: Add) -> Result<()> {
-    let task = read_task(arguments.task)?;
+    let tasks = vec![read_task(arguments.task)?];
     let project = Configured::find(&place.folder).await?;
-    let request = request(&project, vec![task], arguments.options)?;
-    for id in client::request(&place.home, &request).await?.added {
+    let tasks = with_issues(place, &project, tasks, &[], None).await?;
+    let accepted = send(place, &request(&project, tasks, arguments.options)?).await?;
+    for id in accepted.added.iter().chain(&accepted.known) {
         if arguments.json {
             print_json(&serde_json::json!({"id": id}))?;
         } else {
@@ -39,9 +43,63 @@ pub fn read_task(argument: String) -> Result<Task> {
     Ok(Task::plain(config::read_limited(std::io::stdin(), "the task on stdin", MAX_TASK_BYTES)?))
 }
 
+/// Fetches each task that only names an issue, and adds the `named` and the labelled ones.
+pub async fn with_issues(
+    place: &Place,
+    project: &Configured,
+    mut tasks: Vec<Task>,
+    named: &[IssueName],
+    label: Option<&str>,
+) -> Result<Vec<Task>> {
+    let in_tasks: Vec<_> = tasks.iter().map(|task| IssueName::in_task(&task.task)).collect();
+    if in_tasks.iter().all(Option::is_none) && named.is_empty() && label.is_none() {
+        return Ok(tasks);
+    }
+    let (config, location) = (&project.config, project.location());
+    let captured = Preflight::new(&place.home, config, &location.root, Present::No).captured;
+    let site = Site { location: location.clone(), config: config.clone(), captured, slot: 0 };
+    let (github, trust) = (GitHub::of(&site).await?, Trust(&config.github.trust));
+    let fetch = async {
+        for (task, name) in tasks.iter_mut().zip(in_tasks) {
+            if let Some(name) = name {
+                let issue = github.named_issue(&name, &trust).await?;
+                (task.task, task.origin) = (issue.task, issue.origin);
+            }
+        }
+        for name in named {
+            tasks.push(github.named_issue(name, &trust).await?);
+        }
+        if let Some(label) = label {
+            let found = github
+                .labelled_issues(label, &trust, |_| true)
+                .await
+                .map_err(Fault::into_problem)?;
+            if found.is_empty() {
+                eprintln!("No open issue of {} has the label {label:?}.", github.repository);
+            }
+            tasks.extend(found);
+        }
+        anyhow::Ok(())
+    };
+    let (checked, fetched) = tokio::join!(errands::check_github(&site, true), fetch);
+    checked.and(fetched).map(|()| tasks)
+}
+
 /// Checks every task before any is queued. Flags fill in what a task does not say itself.
 pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> Result<Request> {
-    let TaskOptions { accept, check, after, priority, pipeline, model, effort, timeout } = options;
+    let TaskOptions {
+        accept,
+        check,
+        after,
+        priority,
+        pipeline,
+        model,
+        effort,
+        timeout,
+        skip,
+        only,
+        stop_after_plan,
+    } = options;
     let after = after.map(String::from);
     let defaults = Task {
         accept,
@@ -52,6 +110,9 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         model,
         effort,
         timeout,
+        skip,
+        only,
+        stop_after_plan,
         ..Task::default()
     };
     let tasks: Vec<Task> = tasks.into_iter().map(|task| task.or(&defaults)).collect();
@@ -63,7 +124,24 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         if pipeline == pipelines.len() {
             pipelines.push(Arc::new(project.config.build_pipeline(name)?));
         }
-        items.push(Addition { spec: task.into_spec()?, pipeline, after });
+        items.push(Addition { spec: task.into_spec(&pipelines[pipeline])?, pipeline, after });
     }
     Ok(Request::Add { project: project.registration.clone(), pipelines, items })
+}
+
+/// Says which of the issues were queued before.
+pub async fn send(place: &Place, request: &Request) -> Result<Accepted> {
+    let accepted = client::request(&place.home, request).await?;
+    for id in accepted.known.iter().take(10) {
+        let Some(view) = place.store()?.item_view(*id)? else { continue };
+        eprintln!(
+            "Issue #{} is not queued again: it is {id}, which is {}.",
+            view.issue.unwrap_or_default(),
+            view.status
+        );
+    }
+    if accepted.known.len() > 10 {
+        eprintln!("The same goes for {} more.", accepted.known.len() - 10);
+    }
+    Ok(accepted)
 }

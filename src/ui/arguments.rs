@@ -10,6 +10,7 @@ use super::report::Form;
 use crate::config::{Dollars, Duration};
 use crate::engine::{Effort, ItemId};
 use crate::host::service::Manager;
+use crate::remote::github::IssueName;
 
 /// Keeps coding agents working through the night, and leaves verified branches.
 #[derive(Parser)]
@@ -150,6 +151,18 @@ pub enum Verb {
         /// The shell to complete for
         shell: clap_complete::Shell,
     },
+    /// Print the merged playbook, or the prompt that a step would get
+    Playbook {
+        /// Such as build/execute
+        step: Option<String>,
+        /// Use this item in place of an example
+        #[arg(long, value_name = "ID", requires = "step")]
+        item: Option<ItemId>,
+    },
+    #[command(hide = true)]
+    Errand,
+    #[command(hide = true)]
+    Look,
     /// Print the man page
     Man,
     #[command(hide = true)]
@@ -186,7 +199,7 @@ pub enum Verb {
 
 #[derive(Args)]
 pub struct Add {
-    /// What to do, or - to read it from stdin
+    /// What to do, an issue such as '#42', or - to read it from stdin
     pub task: String,
     #[command(flatten)]
     pub options: TaskOptions,
@@ -197,8 +210,14 @@ pub struct Add {
 
 #[derive(Args, Default)]
 pub struct Run {
-    /// What to do, or - to read it from stdin. Without it, works on what is queued
+    /// What to do, an issue such as '#42', or - to read it from stdin. Without it, works on what is queued
     pub task: Option<String>,
+    /// Queue these GitHub issues, such as 42,43
+    #[arg(long, value_name = "N,N", value_delimiter = ',')]
+    pub issues: Vec<IssueName>,
+    /// Queue the open issues with this label, and unless bounded, those that get it later
+    #[arg(long, value_name = "LABEL")]
+    pub issues_label: Option<String>,
     /// Queue the tasks in a Markdown list or a YAML file
     #[arg(long, value_name = "FILE")]
     pub file: Option<PathBuf>,
@@ -254,6 +273,15 @@ pub struct TaskOptions {
     /// The time limit for each attempt at a step, such as 90m
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Duration>,
+    /// Leave out these quality steps, such as unbloat,update-docs
+    #[arg(long, value_name = "STEPS", conflicts_with = "only")]
+    pub skip: Vec<String>,
+    /// Keep only these quality steps
+    #[arg(long, value_name = "STEPS")]
+    pub only: Vec<String>,
+    /// Make a plan, and then wait for `resume`
+    #[arg(long)]
+    pub stop_after_plan: bool,
 }
 
 #[derive(Args)]

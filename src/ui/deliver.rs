@@ -13,7 +13,7 @@ use crate::runner::protocol::Site;
 use crate::text::{self, harmless};
 
 pub async fn deliver(place: &Place) -> Result<()> {
-    print_json(&send(place, serde_json::from_reader(std::io::stdin())?).await)
+    print_json(&send(place, super::read_json()?).await)
 }
 
 async fn send(

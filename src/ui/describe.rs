@@ -3,7 +3,7 @@
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
-use crate::engine::{CheckResult, Event, Severity, View, Why};
+use crate::engine::{CheckResult, Event, Opened, Severity, View, Why};
 use crate::host::project::Location;
 use crate::store::{EventView, ItemView};
 use crate::text::{self, count, harmless};
@@ -99,12 +99,18 @@ pub fn result(view: &ItemView, project: &Location) -> String {
     }
     lines.extend(view.flaky.iter().map(|check| field("flaky", check)));
     lines.extend(view.flags.iter().map(|flag| field("look", flag)));
-    if done {
+    if let Some(pr) = &view.pr {
+        lines.push(field("PR", &pull_request(pr)));
+    } else if done {
         lines.push(field("PR", &project.view_file(id, View::Description).display().to_string()));
     }
     lines.push(field("cost", &format!("{}, {} tokens", cost(view), view.tokens)));
     lines.extend(next_step(view).map(|next| field("next", &next)));
     lines.join("\n")
+}
+
+pub fn pull_request(pr: &Opened) -> String {
+    format!("{} ({})", pr.url, serde_json::json!(pr.state).as_str().unwrap_or_default())
 }
 
 pub fn step(view: &ItemView) -> String {
@@ -125,6 +131,7 @@ pub fn next_step(view: &ItemView) -> Option<String> {
         "done" if view.mergeable => {
             Some(format!("midwatch diff {}, then merge, revise or discard", view.id))
         }
+        "done" if !view.merged => view.pr.as_ref().map(|pr| format!("review and merge {}", pr.url)),
         "paused" => Some(format!("midwatch resume {}", view.id)),
         _ => view.next.clone(),
     }
@@ -241,6 +248,9 @@ fn words(event: &Event) -> String {
         Event::Spent { usd, tokens, .. } => format!("spent {}, {tokens} tokens", dollars(*usd)),
         Event::Relaunched => "the daemon was started again after a crash".into(),
         Event::Idled { since } => format!("had waited for the daemon since {}", time(*since)),
+        Event::Published { url, draft, .. } => {
+            format!("published{}: {url}", if *draft { " as a draft" } else { "" })
+        }
         Event::Collected => "worktree freed".into(),
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::place::{self, Place};
 use super::{account, describe, print_json, status};
-use crate::engine::{ItemId, Status};
+use crate::engine::{ItemId, Status, WaitingOn};
 use crate::host::home::ItemKey;
 use crate::runner::transcript::Transcript;
 use crate::store::{ItemView, round_usd};
@@ -49,9 +49,19 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
     if item.status == Status::Queued {
         account::lines(&store.account()?).into_iter().try_for_each(super::print)?;
     }
-    let cut = if item.spec.task.len() > TASK_BYTES { "\n[… `--json` has it all]" } else { "" };
-    section("Task", [format!("{}{cut}", text::head(&item.spec.task, TASK_BYTES))])?;
+    // Whoever lets it go must be able to read all of it.
+    let shown = if matches!(item.status, Status::Waiting(WaitingOn::Go(_))) {
+        usize::MAX
+    } else {
+        TASK_BYTES
+    };
+    let cut = if item.spec.task.len() > shown { "\n[… `--json` has it all]" } else { "" };
+    section("Task", [format!("{}{cut}", text::head(&item.spec.task, shown))])?;
     section("Acceptance", item.acceptance.clone())?;
+    section(
+        "Notes",
+        item.notes.iter().map(|(step, note)| format!("{step}: {}", text::head(note, shown))),
+    )?;
     section(
         "Cost",
         item.spend.iter().map(|(step, spend)| {

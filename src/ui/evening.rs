@@ -14,7 +14,7 @@ use crate::engine::CheckResult;
 use crate::host::git::Git;
 use crate::host::{files, power, project};
 use crate::problem::Problem;
-use crate::runner::protocol::{Captured, Site};
+use crate::runner::protocol::Site;
 use crate::runner::trial::{self, Verdict};
 use crate::text;
 
@@ -88,17 +88,15 @@ pub async fn introduce(
 
 pub async fn try_the_night(
     place: &Place,
-    project: &Configured,
+    site: &Site,
     ready: &Ready,
     quiet: bool,
 ) -> Result<Verdict> {
-    let (config, location) = (project.config.clone(), project.location().clone());
+    let config = &site.config;
     if config.checks.is_empty() && config.setup.is_empty() {
         return Ok(Verdict::Green { cached: false });
     }
-    let site =
-        Site { captured: Captured::load(&place.home, &location.root)?, location, config, slot: 0 };
-    let verdict = trial::run(&place.home, &site, &ready.snapshot).await.map_err(|error| {
+    let verdict = trial::run(&place.home, site, &ready.snapshot).await.map_err(|error| {
         let hint = "correct `setup` or `sandbox` in midwatch.yaml, then run again. Nothing was queued or spent";
         Problem::new(format!("a fresh worktree of {} does not work: {error:#}", ready.base), hint)
     })?;

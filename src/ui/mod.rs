@@ -24,6 +24,7 @@ mod init;
 mod manual;
 mod morning;
 mod place;
+mod playbook;
 mod preflight;
 mod recover;
 mod report;
@@ -43,7 +44,7 @@ use crate::daemon::protocol::ItemAction;
 use crate::engine::{LaunchId, ProjectId};
 use crate::host::home::ItemKey;
 use crate::problem::Problem;
-use crate::{agent, runner, text};
+use crate::{agent, errands, runner, text};
 use arguments::{Arguments, Verb};
 use place::Place;
 
@@ -112,6 +113,9 @@ async fn dispatch(verb: Verb) -> Result<ExitCode> {
         Verb::Report(arguments) => report::report(&Place::here()?, arguments).await,
         Verb::Deliver => deliver::deliver(&Place::here()?).await,
         Verb::Completions { shell } => manual::completions(shell),
+        Verb::Playbook { step, item } => playbook::playbook(&Place::here()?, step, item).await,
+        Verb::Errand => print_json(&errands::run(&Place::here()?.home, read_json()?).await),
+        Verb::Look => print_json(&errands::look::run(&Place::here()?.home, &read_json()?).await?),
         Verb::Man => manual::man(),
         Verb::Runner { item, launch } => {
             runner::run(Place::here()?.home, ItemKey(item), LaunchId(launch)).await
@@ -129,4 +133,9 @@ fn print(line: impl std::fmt::Display) -> Result<()> {
 
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)?)
+}
+
+/// What the daemon asks of a hidden command.
+fn read_json<T: serde::de::DeserializeOwned>() -> Result<T> {
+    Ok(serde_json::from_reader(std::io::stdin().lock())?)
 }

@@ -74,7 +74,7 @@ pub async fn diff(place: &Place, id: ItemId, stat: bool) -> Result<()> {
 }
 
 pub async fn revise(place: &Place, id: ItemId, text: String) -> Result<()> {
-    let request = add::read_task(text)?.into_spec()?.task;
+    let request = add::read_task(text)?.into_spec(&Default::default())?.task;
     let (item, project) = place::item(&place.store()?, id)?;
     refuse_if_checked_out(place, &Git::in_folder(&project.location.root)?, &item).await?;
     control::item(place, id, ItemAction::Revise(request)).await
@@ -175,6 +175,13 @@ async fn check_mergeable(
     together: &[Item],
 ) -> Result<()> {
     let id = item.id;
+    if let Some(pull) = &item.pull {
+        let place = pull.opened.as_ref().map_or("on GitHub", |opened| &opened.url);
+        bail!(Problem::new(
+            format!("{id} ships as a pull request"),
+            format!("merge it there ({place}), or set `auto_merge: true`")
+        ));
+    }
     if let Some(whole) = item.part_of {
         bail!(Problem::new(
             format!("{id} is a part of {whole}"),

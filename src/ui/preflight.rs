@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use super::place::Configured;
 use crate::agent::claude::carry::{self, Sources};
 use crate::agent::{claude, scripted};
+use crate::config::playbook::Playbook;
 use crate::config::{Config, Profile, UserConfig};
 use crate::engine::{Billing, Snapshot};
 use crate::host::environment::{self, Environment, Variables, find_program};
@@ -90,6 +91,7 @@ impl<'a> Preflight<'a> {
     pub fn settings(&mut self) -> Result<()> {
         let (file, captured) = (UserConfig::file()?, &mut self.captured);
         (captured.user, captured.user_file) = (UserConfig::read(&file)?, Some(file));
+        captured.playbook = Some(Playbook::read(self.config, self.root)?);
         let mut notifying = environment::named(
             &self.shell,
             "DISPLAY WAYLAND_DISPLAY DBUS_SESSION_BUS_ADDRESS XDG_RUNTIME_DIR",

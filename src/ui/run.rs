@@ -16,7 +16,9 @@ use crate::config::{Duration, tasks};
 use crate::daemon::client;
 use crate::daemon::protocol::{ProjectAction, Request};
 use crate::engine::{Billing, CheckResult, ItemId, ProjectId};
+use crate::errands;
 use crate::problem::Problem;
+use crate::runner::protocol::{Captured, Site};
 use crate::runner::trial::Verdict;
 use crate::store::{ItemView, ProjectRow};
 use crate::text;
@@ -25,13 +27,29 @@ use crate::text;
 const INTERRUPTED: u8 = 130;
 
 pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
-    let Run { task, file, bounded, window, until, allow_red, yes, detach, json, options } =
-        arguments;
+    let Run {
+        task,
+        issues,
+        issues_label,
+        file,
+        bounded,
+        window,
+        until,
+        allow_red,
+        yes,
+        detach,
+        json,
+        options,
+    } = arguments;
     let deadline = deadline(window, until)?;
     let may_ask = task.as_deref() != Some("-");
     let mut tasks = Vec::from_iter(task.map(add::read_task).transpose()?);
     tasks.extend(file.map(|file| tasks::read_file(&file)).transpose()?.unwrap_or_default());
-    if tasks.is_empty() && options != TaskOptions::default() {
+    if tasks.is_empty()
+        && issues.is_empty()
+        && issues_label.is_none()
+        && options != TaskOptions::default()
+    {
         bail!(Problem::new(
             "task options were given with no task",
             "give a task or --file, or leave them out"
@@ -41,13 +59,23 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         evening::offer_repository(&place.folder, yes, may_ask).await?;
     }
     let project = Configured::find(&place.folder).await?;
+    let tasks = add::with_issues(place, &project, tasks, &issues, issues_label.as_deref()).await?;
     let addition =
         (!tasks.is_empty()).then(|| add::request(&project, tasks, options)).transpose()?;
     let ready = preflight::capture(&place.home, &project, Present::No).await?;
+    let site = Site {
+        captured: Captured::load(&place.home, &project.location().root)?,
+        location: project.location().clone(),
+        config: project.config.clone(),
+        slot: 0,
+    };
+    if site.works_on_github() {
+        errands::check_github(&site, site.config.sources.label.is_some()).await?;
+    }
     if !json {
         evening::introduce(&project, &ready, deadline).await?;
     }
-    let red: Vec<String> = match evening::try_the_night(place, &project, &ready, json).await? {
+    let red: Vec<String> = match evening::try_the_night(place, &site, &ready, json).await? {
         Verdict::Green { .. } => Vec::new(),
         Verdict::Red(results, _) => results.iter().filter_map(CheckResult::failure).collect(),
         Verdict::Interrupted => return Ok(ExitCode::from(INTERRUPTED)),
@@ -59,7 +87,7 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         Ok((before.last_event()?, known.map(|known| before.open_ids(known.id)).transpose()?))
     })?;
     let mut items: BTreeSet<ItemId> = open.into_iter().flatten().collect();
-    let holds = !red.is_empty() && !allow_red;
+    let holds = !red.is_empty() && !allow_red && (bounded || !site.config.sources.failing_checks);
     // A project that is at work already would pick the new items up.
     if let Some(known) =
         place.known_project(&before)?.filter(|known| holds && known.run.mode.is_running())
@@ -67,7 +95,7 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         client::request(&place.home, &Request::Hold { project: known.id, stop: true }).await?;
     }
     if let Some(addition) = addition {
-        items.extend(client::request(&place.home, &addition).await?.added);
+        items.extend(add::send(place, &addition).await?.added);
     }
     if holds {
         let held = text::count(items.len(), "item");
@@ -78,7 +106,12 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
     }
     let start = Request::Project {
         project: project.registration,
-        action: ProjectAction::Start { bounded, deadline: deadline.map(wind_down_time), red },
+        action: ProjectAction::Start {
+            bounded,
+            deadline: deadline.map(wind_down_time),
+            red,
+            label: issues_label,
+        },
     };
     client::request(&place.home, &start).await?;
 

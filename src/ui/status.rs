@@ -132,6 +132,9 @@ fn project_lines(
             .disk_low
             .then(|| "The disk is nearly full. Work waits until there is room.".into()),
     );
+    lines.extend(project.run.look.error.iter().map(|error| {
+        style(format!("Cannot look for work: {}", harmless(error))).yellow().to_string()
+    }));
     for (channel, error) in project.run.outbox.failures(1) {
         lines.push(
             style(format!("Cannot notify by {channel}: {}", harmless(error))).yellow().to_string(),
@@ -175,7 +178,12 @@ fn project_lines(
 fn table(views: &[ItemView]) -> Vec<String> {
     let cells = |view: &ItemView| {
         let step = match view.status.as_str() {
-            "done" => view.branch.clone().unwrap_or_default(),
+            "done" => view
+                .pr
+                .as_ref()
+                .map(|pr| harmless(&pr.url))
+                .or(view.branch.clone())
+                .unwrap_or_default(),
             _ => format!("{}/{}", view.stage, view.step),
         };
         [view.id.to_string(), describe::status(view).to_string(), describe::cost(view), step]

@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks share: a sealed world, and a stand-in API.
 
 pub mod api;
+pub mod github;
 pub mod http;
 pub mod systemd;
 pub mod world;

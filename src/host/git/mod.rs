@@ -4,6 +4,7 @@
 //! hook, a file monitor or a signing prompt.
 
 mod merge;
+mod remote;
 mod rescue;
 mod status;
 mod submodules;
@@ -20,6 +21,7 @@ use super::environment::{self, Variables, find_program};
 use super::process;
 use crate::engine::{Branch, Snapshot, task};
 use crate::problem::Problem;
+pub use remote::{Refusal, RemoteGit};
 pub use status::MAX_FILE_BYTES;
 pub use worktree::{Committed, Staged, Worktree};
 
@@ -247,6 +249,30 @@ impl Git {
     /// As it is configured, before any rewriting.
     pub async fn remote_url(&self, remote: &str) -> Result<Option<String>> {
         self.ask(&["config", "--get", &format!("remote.{remote}.url")]).await
+    }
+
+    /// The path, number and text of each line in the commit that holds one of these words.
+    pub async fn grep(&self, commit: &str, words: &str) -> Result<Vec<(String, String, String)>> {
+        let listing = self
+            .ask(&[
+                "grep",
+                "-z",
+                "-n",
+                "-I",
+                "-w",
+                "-E",
+                "--no-color",
+                "--no-column",
+                words,
+                commit,
+            ])
+            .await?
+            .unwrap_or_default();
+        let hit = |line: &str| {
+            let mut fields = line.strip_prefix(commit)?.get(1..)?.splitn(3, '\0').map(String::from);
+            Some((fields.next()?, fields.next()?, fields.next()?))
+        };
+        Ok(listing.lines().filter_map(hit).collect())
     }
 
     pub async fn diff_size(&self, branch: &Branch) -> Result<DiffSize> {

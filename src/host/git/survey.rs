@@ -99,14 +99,15 @@ impl Reader {
         let deleted = fields.next().is_some_and(|modes| modes.ends_with('D'));
         let paths: Vec<&str> = fields.collect();
         for path in &paths {
-            if path
-                .rsplit('/')
-                .next()
-                .is_some_and(|name| name.eq_ignore_ascii_case(crate::config::FILE_NAME))
-            {
+            if path.rsplit('/').next().is_some_and(|name| {
+                [crate::config::FILE_NAME, crate::config::playbook::FILE_NAME]
+                    .iter()
+                    .any(|own| name.eq_ignore_ascii_case(own))
+            }) {
                 self.survey.edits_config = true;
                 self.survey.flags.push(format!("edits midwatch's config: {path}"));
             } else if CI_PATHS.split(' ').any(|prefix| path.starts_with(prefix)) {
+                self.survey.edits_ci = true;
                 self.survey.flags.push(format!("edits a CI file: {path}"));
             }
         }

@@ -1,6 +1,11 @@
 //! GitHub's API, through the user's own `gh` and its login.
 
+mod ci;
+mod graphql;
+mod issues;
+mod pulls;
 mod repository;
+mod trust;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,9 +18,13 @@ use tokio::process::Command;
 
 use crate::host::environment::{Variables, find_program};
 use crate::host::process;
+use crate::problem::Problem;
 use crate::runner::protocol::Site;
 use crate::text;
+pub use issues::IssueName;
+pub use pulls::{Sighting, Wanted};
 pub use repository::Repository;
+pub use trust::{Trust, data};
 
 pub const INSTALL: &str = "apt install gh, or brew install gh";
 /// In all that midwatch posts, so that it never takes its own words for work.
@@ -55,6 +64,27 @@ impl std::fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 impl Fault {
+    pub fn may_pass(&self) -> bool {
+        self.retry_after.is_some() || self.status.is_none_or(|status| status >= 500)
+    }
+
+    /// For a command, whose user can try again.
+    pub fn into_problem(self) -> Problem {
+        let hint = match self.retry_after {
+            Some(wait) => format!(
+                "run it again after {}",
+                text::local_time(Timestamp::now() + wait, "%H:%M:%S")
+            ),
+            None if self.may_pass() => "check the network, and run it again".into(),
+            None => "see `gh auth status`, and `github.repo` in midwatch.yaml".into(),
+        };
+        Problem::new(self.why, hint)
+    }
+
+    fn refused(why: String) -> Fault {
+        Fault { why, status: Some(404), retry_after: None }
+    }
+
     fn unanswered(why: impl std::fmt::Display) -> Fault {
         Fault { why: text::one_line(&format!("{why:#}"), 300), status: None, retry_after: None }
     }
@@ -83,7 +113,28 @@ impl GitHub {
         self.send("GET", path, &Value::Null).await
     }
 
+    /// A log. Newer versions of gh print one that holds colour codes only when asked to.
+    async fn download(&self, path: &str) -> Result<String, Fault> {
+        match self.call_with(&["--allow-escape-sequences"], "GET", path, &Value::Null).await {
+            Err(fault) if fault.why.contains("unknown flag") => {
+                self.call("GET", path, &Value::Null).await
+            }
+            answer => answer,
+        }
+        .map(|answer| answer.body)
+    }
+
     async fn call(&self, method: &str, path: &str, body: &Value) -> Result<Answer, Fault> {
+        self.call_with(&[], method, path, body).await
+    }
+
+    async fn call_with(
+        &self,
+        flags: &[&str],
+        method: &str,
+        path: &str,
+        body: &Value,
+    ) -> Result<Answer, Fault> {
         let Repository { host, owner, name } = &self.repository;
         let path = path
             .strip_prefix('/')
@@ -100,7 +151,7 @@ impl GitHub {
         ]);
         // All outside text goes by stdin, where gh reads no flag, file name or placeholder into it.
         command.args(["--input", "-"].iter().filter(|_| !body.is_null()));
-        command.env_clear().envs(&self.variables).current_dir("/").kill_on_drop(true);
+        command.args(flags).env_clear().envs(&self.variables).current_dir("/").kill_on_drop(true);
         command
             .env("GH_PROMPT_DISABLED", "1")
             .env("GH_NO_UPDATE_NOTIFIER", "1")
@@ -119,7 +170,8 @@ impl GitHub {
                 Err(Fault { why: log_in, status: Some(401), retry_after: None })
             }
             Some(answer) if answer.status >= 300 => Err(answer.fault()),
-            Some(answer) if output.status.success() => Ok(answer),
+            // gh fails when a query has errors beside its data.
+            Some(answer) if output.status.success() || path == "graphql" => Ok(answer),
             _ if output.status.code() == Some(NO_LOGIN) => {
                 Err(Fault { why: log_in, status: Some(401), retry_after: None })
             }

@@ -20,10 +20,14 @@ impl Repository {
         let hint = "add it with `git remote add origin URL`, or set `github.repo: OWNER/NAME` in midwatch.yaml";
         let named = match &site.config.github.repo {
             Some(named) => Some(named.clone()),
-            None => site.git()?.remote_url("origin").await?,
+            None => site.git()?.remote_url(&site.config.github.remote).await?,
         };
         let found = named.as_deref().and_then(Repository::parse);
         Ok(found.ok_or_else(|| Problem::new("the project has no remote on GitHub", hint))?)
+    }
+
+    pub fn is(&self, other: &Repository) -> bool {
+        self.host == other.host && self.to_string().eq_ignore_ascii_case(&other.to_string())
     }
 
     /// From a remote's URL in any of git's forms, or from `[HOST/]OWNER/NAME`.

@@ -103,7 +103,7 @@ pub async fn doctor(place: &Place, sends: bool, json: bool) -> Result<ExitCode> 
 
 /// The daemon runs this on behalf of `install-watchdog`.
 pub async fn self_test(place: Place) -> Result<()> {
-    let folder: PathBuf = serde_json::from_reader(std::io::stdin())?;
+    let folder: PathBuf = super::read_json()?;
     print_json(&examine(&Place { folder, ..place }, Depth::SelfTest).await)
 }
 

@@ -1,12 +1,11 @@
 //! The findings about this project.
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::{Finding, fail, ok, softened, warn};
 use crate::config::{Channel, FILE_NAME};
 use crate::engine::{Letter, Notice, Topic};
-use crate::remote::github::GitHub;
+use crate::errands;
 use crate::remote::notify;
 use crate::runner::protocol::Site;
 use crate::runner::trial::{self, Verdict};
@@ -31,11 +30,10 @@ pub fn config(project: Option<&Configured>) -> Result<Finding> {
 
 pub async fn gh(site: &Site) -> Result<Finding> {
     let reach = async {
-        let github = GitHub::of(site).await?;
-        match github.get::<Value>("").await {
-            Ok(_) => ok(format!("reaches {}", github.repository)),
-            Err(fault) => fail(fault.why, "see `gh auth status`"),
-        }
+        ok(format!(
+            "reaches {}",
+            errands::check_github(site, site.config.sources.label.is_some()).await?
+        ))
     };
     if site.uses_github() { reach.await } else { softened(reach.await) }
 }

@@ -164,6 +164,9 @@ fn project_needs(store: &Store, project: &ProjectRow, has_daemon: bool) -> Resul
     needs.extend(status::config_error(project).map(|error| {
         need("midwatch.yaml is broken, so the last good one is kept", &error, "correct it")
     }));
+    needs.extend(
+        run.look.error.iter().map(|error| need("Looking for work fails", error, "midwatch doctor")),
+    );
     for cooldown in account::cooldowns(&account).filter(|cooldown| cooldown.outage.needs_person()) {
         needs.push(need(
             "All work is held up",

@@ -153,6 +153,7 @@ fn facts(entry: &Entry) -> Vec<(&'static str, String)> {
         .filter(|_| view.next.is_none())
         .for_each(|why| add("why", why));
     view.branch.iter().for_each(|branch| add("branch", branch.clone()));
+    view.pr.iter().for_each(|pr| add("PR", describe::pull_request(pr)));
     entry.diff.iter().for_each(|diff| {
         add("diff", format!("{}, +{} -{}", count(diff.files, "file"), diff.added, diff.removed))
     });

@@ -54,11 +54,8 @@ pub fn run() {
         "- {when: [build/execute], write: {a: x}}",
     );
     world.midwatch(&["run", "--issues", "1", "--bounded"]).ok();
-    println!(
-        "GitHub calls, from one issue to its merge: {} ({})",
-        github.hub().calls.len(),
-        github.hub().calls.clone().join(", ")
-    );
+    let calls = github.hub().calls.clone();
+    println!("GitHub calls, from one issue to its merge: {} ({})", calls.len(), calls.join(", "));
     for open in [0, 3] {
         let (world, github) = project(open, config, "- {when: [build/execute], write: {a: x}}");
         world.midwatch(&["run", "--issues-label", "night", "--bounded"]).ok();

@@ -101,6 +101,7 @@ fn job(item: &Item, order: &Order, site: &Site, red: &[String]) -> Result<Job> {
         Order::Locate => {
             let pull = item.pull.as_ref().filter(|pull| {
                 pull.stacked_on.is_none()
+                    && !item.builds_on_local
                     && (item.builds_on.is_empty() || item.landing.parent_merged)
             });
             let bases = match pull {

@@ -143,6 +143,10 @@ impl Daemon {
 fn explain(refusal: Refusal) -> Problem {
     match refusal {
         Refusal::Unknown(id) => protocol::unknown_item(id),
+        Refusal::PullIsOver(id) => Problem::new(
+            format!("the pull request of {id} is closed or merged"),
+            format!("reopen it and `midwatch retry {id}`, or queue a new task"),
+        ),
         Refusal::OtherProject(id) => Problem::new(
             format!("{id} belongs to another project, so nothing here can build on its branch"),
             "use an id from `midwatch status` in this project",

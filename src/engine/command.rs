@@ -60,6 +60,7 @@ pub enum After {
 pub enum Refusal {
     Unknown(ItemId),
     OtherProject(ItemId),
+    PullIsOver(ItemId),
     WrongStatus { item: ItemId, status: &'static str, verb: &'static str },
     Dependency { item: ItemId, on: ItemId },
     OverBudget { item: ItemId, spent: f64 },
@@ -314,7 +315,10 @@ impl Context<'_> {
         let item = &mut *self.item;
         if let Some(pull) = &mut item.pull {
             pull.failures = 0;
-            if matches!(item.status, Status::Waiting(WaitingOn::Go(Go::EditsCi | Go::Rewritten))) {
+            if matches!(
+                item.status,
+                Status::Waiting(WaitingOn::Go(Go::EditsCi | Go::Rewritten | Go::Unpublished))
+            ) {
                 pull.confirmed = head;
             }
         }

@@ -64,6 +64,8 @@ impl State {
         let left = (parent.budget_usd(&self.projects[&parent.project].policy) - parent.spent().usd)
             .max(0.0);
         let parent_merged = parent.landing.merged;
+        let is_local = parent.part_of.is_none()
+            && parent.pull.as_ref().is_none_or(|pull| pull.opened.is_none());
         let below = parent
             .pull
             .as_ref()
@@ -81,9 +83,13 @@ impl State {
         }
         // What builds on a pull request ships as one too.
         if let Some(below) = below {
-            context.item.pull.get_or_insert_default().stacked_on =
-                below.live().map(|opened| (opened.number, below.remote.branch.clone()));
+            context.item.pull.get_or_insert_default().stacked_on = below
+                .opened
+                .as_ref()
+                .filter(|_| !parent_merged)
+                .map(|opened| (opened.number, below.remote.branch.clone()));
         }
+        context.item.builds_on_local |= is_local && !builds_on.is_empty();
         context.item.builds_on = builds_on;
         context.set_status(status);
     }

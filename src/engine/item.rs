@@ -49,6 +49,7 @@ pub enum Go {
     Proposed,
     Plan,
     EditsCi,
+    Unpublished,
     Rewritten,
 }
 
@@ -65,6 +66,10 @@ pub struct Item {
     pub after: Option<ItemId>,
     /// Revisions to build on, best first. Empty until `after` is done.
     pub builds_on: Vec<String>,
+    /// The item that it builds on has no pull request.
+    pub builds_on_local: bool,
+    /// When it was not a person who cancelled it.
+    pub cancelled_because: Option<String>,
     pub dependants: Vec<ItemId>,
     /// The item that was split to make this one.
     pub part_of: Option<ItemId>,
@@ -448,6 +453,7 @@ impl Status {
             Status::Waiting(WaitingOn::Go(go)) => Some(match go {
  Go::Outsider => "its issue is by someone who is not trusted. Read it as midwatch stored it, which may differ from GitHub's copy",
  Go::Proposed => "it is proposed (`sources.propose`)",
+ Go::Unpublished => "it builds on a local branch, so pushing it would also publish that, and any commits under it that you have not pushed",
  Go::Plan => "its plan is ready",
  Go::EditsCi => "it edits a CI file, which would run with the repository's secrets, so it has not been pushed",
  Go::Rewritten => "somebody has rewritten its branch on the remote. Going on merges the two, and may bring back commits that they dropped",
@@ -483,7 +489,7 @@ impl Status {
                 format!("midwatch logs {id}, then midwatch retry {id} (or cancel {id})")
             }
             Status::Quiet => "midwatch recover".into(),
-            Status::Waiting(WaitingOn::Go(Go::EditsCi | Go::Rewritten)) => {
+            Status::Waiting(WaitingOn::Go(Go::EditsCi | Go::Rewritten | Go::Unpublished)) => {
                 format!("midwatch diff {id}, then midwatch resume {id} (or cancel {id})")
             }
             Status::Waiting(WaitingOn::Go(_)) => {

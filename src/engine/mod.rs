@@ -175,6 +175,7 @@ impl Context<'_> {
             status: status.name().into(),
             reason: status.reason().or(unverified),
         });
+        self.item.cancelled_because = None;
         self.tell_status(&status);
         match &status {
             Status::Failed(reason) | Status::Stalled(reason) => self.run().count_failure(reason),

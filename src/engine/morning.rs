@@ -53,6 +53,14 @@ impl Context<'_> {
     }
 
     pub(super) fn revise(&mut self, request: String) -> Result<(), Refusal> {
+        if self
+            .item
+            .pull
+            .as_ref()
+            .is_some_and(|pull| pull.opened.is_some() && pull.live().is_none())
+        {
+            return Err(Refusal::PullIsOver(self.item.id));
+        }
         let steps = &self.item.pipeline.steps;
         let change = steps.iter().position(|step| step.purpose() == Some(Purpose::Change));
         let at_rest = matches!(

@@ -67,10 +67,8 @@ pub enum Errand {
         ready: bool,
     },
     Watch,
-    /// Only while the head is still the commit that was checked.
-    Merge {
-        method: String,
-    },
+    /// Watch once more, and merge only if all is still well at that moment.
+    Merge,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -91,6 +89,7 @@ pub enum News {
     },
     Merged {
         opened: Opened,
+        into: String,
         commit: String,
     },
     Closed(Opened),
@@ -115,7 +114,6 @@ pub struct Standing {
     pub comments: Vec<(String, String)>,
     /// What a person has done to keep it from being merged.
     pub objection: Option<String>,
-    pub merge_method: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -119,7 +119,17 @@ impl Looker<'_> {
             .iter()
             .filter(|item| item.is_watched())
         {
-            let news = Shipper::new(self.site, item).await?.run(&Errand::Watch, "").await?;
+            let news = match Shipper::new(self.site, item).await?.run(&Errand::Watch, "").await {
+                // What is wrong with one pull request keeps no other from being looked at.
+                Err(error)
+                    if error
+                        .downcast_ref::<Fault>()
+                        .is_some_and(|fault| fault.status == Some(404)) =>
+                {
+                    super::news_of(error)
+                }
+                news => news?,
+            };
             self.findings.pulls.extend(
                 item.branch.as_ref().map(|branch| (item.id, branch.head.commit.clone(), news)),
             );

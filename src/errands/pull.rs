@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::engine::{Branch, Errand, Item, News, Opened, Pull, Remote, Standing, task};
+use crate::engine::{Branch, Ci, Errand, Item, News, Opened, Pull, Remote, Standing, task};
 use crate::host::git::RemoteGit;
 use crate::host::home::ItemKey;
 use crate::remote::github::{GitHub, Repository, Sighting, Trust, Wanted};
@@ -32,11 +32,8 @@ impl<'a> Shipper<'a> {
         match errand {
             Errand::Prepare => self.prepare().await,
             Errand::Publish { ready } => self.publish(*ready, description).await,
-            Errand::Watch => self.watch().await,
-            Errand::Merge { method } => Ok(self
-                .github
-                .merge_pull(self.opened()?, &self.branch()?.head.commit, method)
-                .await?),
+            Errand::Watch => self.watch(false).await,
+            Errand::Merge => self.watch(self.site.config.auto_merge).await,
         }
     }
 
@@ -95,7 +92,9 @@ impl<'a> Shipper<'a> {
 
     /// News that comes before all else.
     async fn overtaking(&self, found: &Sighting) -> Result<Option<News>> {
-        if found.ending().is_none() && found.parent_is_merged() {
+        if found.ending().is_none()
+            && self.github.parent_has_landed(self.item, found, &self.pull.remote.trunk).await?
+        {
             return Ok(Some(News::TrunkMoved {
                 commit: self.fetch_trunk(&self.pull.remote.trunk).await?,
                 parent_merged: true,
@@ -159,7 +158,7 @@ impl<'a> Shipper<'a> {
         self.remote.push(head, name, false).await.map(|()| None)
     }
 
-    async fn watch(&self) -> Result<News> {
+    async fn watch(&self, may_merge: bool) -> Result<News> {
         let (head, trunk) = (&self.branch()?.head.commit, &self.pull.remote.trunk);
         let found = self.github.watch_pull(self.item, self.opened()?.number, head).await?;
         if let Some(news) = self.overtaking(&found).await? {
@@ -176,17 +175,22 @@ impl<'a> Shipper<'a> {
             }
         }
         let trust = Trust(&self.site.config.github.trust);
-        Ok(News::Open(Standing {
-            ci: self.github.ci(&found, self.pull.red.as_ref() != Some(head)).await,
+        let ci = self.github.ci(&found, self.pull.red.as_ref() != Some(head)).await;
+        let standing = Standing {
+            ci,
             comments: found.comments(&trust),
             objection: found.objection(&trust, trunk),
-            merge_method: self
+        };
+        let is_heard = standing.comments.iter().all(|(id, _)| self.pull.seen.contains(id));
+        if may_merge && is_heard && standing.ci == Ci::Green && standing.objection.is_none() {
+            let method = self
                 .site
                 .config
                 .github
                 .merge_method
-                .map_or(found.merge_method(), |method| method.name())
-                .into(),
-        }))
+                .map_or(found.merge_method(), |method| method.name());
+            return Ok(self.github.merge_pull(&found, head, method).await?);
+        }
+        Ok(News::Open(standing))
     }
 }

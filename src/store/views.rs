@@ -109,6 +109,7 @@ impl ItemView {
                 .reason()
                 .or(item.held.as_ref().map(|held| held.why.clone()))
                 .or(in_line)
+                .or(item.cancelled_because.clone())
                 .or(item.pull.as_ref().and_then(|pull| pull.note.clone())),
             until: item.held.as_ref().and_then(|held| held.until).or(item.not_before.filter(
                 |_| {

@@ -294,3 +294,84 @@ fn a_fork_gets_the_branch_and_the_original_gets_the_pull_request() {
         assert_has(&world.sh("git -C ../fork.git show midwatch/wrk-001-task:a"), &["newer"]);
     });
 }
+
+#[test]
+fn a_merge_that_had_to_wait_is_judged_again() {
+    sealed(|| {
+        let (world, github) = scripted("ship: pr\nauto_merge: true", "- write: {a: x}");
+        github.hub().before =
+            Box::new(|call| refusal(502, "Bad Gateway", &[]).filter(|_| call.starts_with("PUT")));
+        world.midwatch(&["run", "Task", "--bounded", "--detach"]).ok();
+        wait_until("the merge to fail", || !world.events("warning").is_empty());
+        world.midwatch(&["stop"]).ok();
+        let mut review = words("OWNER", "");
+        review["state"] = json!("CHANGES_REQUESTED");
+        github.hub().pulls[0]["reviews"] = json!([review]);
+        github.hub().before = Box::new(|_| None);
+        assert_has(
+            &world.midwatch(&["run", "--bounded"]).ok(),
+            &["not merged: owner has asked for changes"],
+        );
+    });
+}
+
+#[test]
+fn nothing_reaches_the_remote_or_its_base_by_way_of_a_stack() {
+    sealed(|| {
+        let (world, github) = scripted("", "- run: touch $(basename \"$PWD\" | cut -c-7)");
+        (0..2).for_each(|_| github.open_issue("OWNER", "Issue", "", Vec::new()));
+        for task in [
+            &["#1"][..],
+            &["B", "--after", "1"],
+            &["C", "--after", "2"],
+            &["Local"],
+            &["#2", "--after", "4"],
+        ] {
+            world.midwatch(&[&["add"], task].concat()).ok();
+        }
+        assert_has(
+            &world.midwatch(&["run", "--bounded"]).exits(1).out,
+            &["wrk_005 waiting", "it builds on a local branch"],
+        );
+        assert_eq!(world.sh("git -C ../remote.git log --all --oneline -- wrk_004"), "");
+
+        github.hub().merge(1);
+        github.hub().pulls[0]["isDraft"] = json!(true);
+        world.sh("echo 'auto_merge: true' >> midwatch.yaml");
+        world.midwatch(&["run", "--detach"]).ok();
+        for (number, why) in
+            [(1, "it is a draft"), (2, "which is not the base"), (3, "builds on is not merged")]
+        {
+            wait_until(why, || {
+                world.item(number)["reason"].as_str().is_some_and(|reason| reason.contains(why))
+            });
+        }
+        github.hub().pulls[0]["state"] = json!("CLOSED");
+        assert_has(&world.wait_for_status(3, "waiting").to_string(), &["builds on was closed"]);
+        assert_has(&world.wait_for_status(1, "cancelled").to_string(), &["reopen that"]);
+        assert_has(
+            &world.midwatch(&["revise", "1", "More"]).exits(2).err,
+            &["is closed or merged"],
+        );
+        assert_eq!(world.sh("git -C ../remote.git log --format=%s main"), "Start");
+    });
+}
+
+#[test]
+fn a_fix_that_missed_the_merge_is_not_called_merged() {
+    sealed(|| {
+        let (world, github) = scripted(
+            "ship: pr",
+            "- {when: [Sent back], write: {fix: x}, run: 'until test -e ~/go; do sleep 0.05; done'}\n- write: {a: x}",
+        );
+        github.hub().ci = Some("false");
+        world.midwatch(&["run", "Task", "--bounded", "--detach"]).ok();
+        world.wait_for_file(1, "fix");
+        github.hub().merge(0);
+        world.sh("touch ~/go");
+        assert_has(
+            &world.wait_for_status(1, "waiting").to_string(),
+            &["merged without its last commits"],
+        );
+    });
+}

@@ -19,6 +19,7 @@ const LISTS: [&str; 5] = [
     "/object/checkSuites",
     "/object/statusCheckRollup/contexts",
 ];
+const MAX_STACK: usize = 50;
 const END_MARK: &str = "<!-- end of midwatch's part -->";
 
 /// What GitHub says about an item's pull request, its issue and the one that it is stacked on.
@@ -67,6 +68,35 @@ impl GitHub {
         };
         let pull = nodes(&repository["pullRequests"]).find(is_ours).cloned().unwrap_or_default();
         Ok(Sighting { repository, pull })
+    }
+
+    /// Whether what it is stacked on has reached the trunk. Being merged into another branch is not that.
+    pub async fn parent_has_landed(
+        &self,
+        item: &Item,
+        found: &Sighting,
+        trunk: &str,
+    ) -> Result<bool, Fault> {
+        let mut below = found.repository["below"].clone();
+        for _ in 0..MAX_STACK {
+            match text(&below["state"]) {
+                "MERGED" if below["baseRefName"] == trunk => return Ok(true),
+                "MERGED" => {
+                    let mut variables = related(item);
+                    variables["branch"] = below["baseRefName"].take();
+                    below =
+                        self.query(FIND, variables).await?["repository"]["pullRequests"]["nodes"]
+                            [0]
+                        .take();
+                }
+                "CLOSED" => return Err(Fault::refused(
+                    "the pull request that it builds on was closed. Reopen that, or cancel this"
+                        .into(),
+                )),
+                _ => break,
+            }
+        }
+        Ok(false)
     }
 
     /// CI is read for `head`, and not for whatever the branch holds by now.
@@ -144,10 +174,11 @@ impl GitHub {
     /// GitHub itself refuses if the head is no longer `head`.
     pub async fn merge_pull(
         &self,
-        opened: &Opened,
+        found: &Sighting,
         head: &str,
         method: &str,
     ) -> Result<News, Fault> {
+        let opened = found.opened(PullState::Merged);
         let path = format!("pulls/{}", opened.number);
         match self
             .send::<Value>(
@@ -158,7 +189,8 @@ impl GitHub {
             .await
         {
             Ok(merged) => Ok(News::Merged {
-                opened: Opened { state: PullState::Merged, ..opened.clone() },
+                opened,
+                into: found.base().into(),
                 commit: text(&merged["sha"]).into(),
             }),
             Err(fault)
@@ -192,15 +224,12 @@ impl Sighting {
         match text(&self.pull["state"]) {
             "MERGED" => Some(News::Merged {
                 opened: self.opened(PullState::Merged),
+                into: self.base().into(),
                 commit: text(&self.pull["mergeCommit"]["oid"]).into(),
             }),
             "CLOSED" => Some(News::Closed(self.opened(PullState::Closed))),
             _ => (self.repository["issue"]["state"] == "CLOSED").then_some(News::IssueClosed),
         }
-    }
-
-    pub fn parent_is_merged(&self) -> bool {
-        self.repository["below"]["state"] == "MERGED"
     }
 
     pub fn head(&self) -> &str {

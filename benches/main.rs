@@ -3,6 +3,7 @@
 mod commands;
 mod github;
 mod idle;
+mod person;
 mod projects;
 mod recovery;
 #[path = "../tests/support/mod.rs"]
@@ -11,7 +12,7 @@ mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("repositories", projects::repositories),
     ("builds", projects::builds),
     ("turnaround", turnaround::run),
@@ -20,6 +21,8 @@ const BENCHMARKS: [(&str, fn()); 9] = [
     ("reset", recovery::reset),
     ("adoption", recovery::adoption),
     ("github", github::run),
+    ("latency", person::latency),
+    ("views", person::views),
     ("idle", idle::run),
 ];
 

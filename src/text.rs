@@ -18,6 +18,25 @@ pub fn one_line(text: &str, width: usize) -> String {
     console::truncate_str(&words, width, "…").into_owned()
 }
 
+/// Lines of at most `width` columns, with nothing left out.
+pub fn wrapped(text: &str, width: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for line in text.replace('\t', "    ").lines() {
+        let (mut part, mut used) = (String::new(), 0);
+        for letter in line.chars() {
+            let columns = unicode_width::UnicodeWidthChar::width(letter).unwrap_or(0);
+            if used + columns > width && used > 0 {
+                lines.push(std::mem::take(&mut part));
+                used = 0;
+            }
+            part.push(letter);
+            used += columns;
+        }
+        lines.push(part);
+    }
+    lines
+}
+
 pub fn head(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }

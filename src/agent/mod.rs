@@ -60,6 +60,8 @@ pub enum Event {
     /// The agent waits, in silence, until this is answered.
     AsksPermission {
         request: String,
+        tool: String,
+        input: Value,
     },
     Reply {
         request: String,
@@ -78,7 +80,7 @@ pub struct Ended {
     /// The cost of the whole session so far.
     pub session_spend: Spend,
     /// Refused tool calls, each with its input.
-    pub denied: Vec<(String, String)>,
+    pub denied: Vec<(String, Value)>,
 }
 
 /// The token counts of one response so far. The same response is told of several times.

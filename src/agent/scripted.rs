@@ -34,6 +34,8 @@ struct Rule {
     run: Option<String>,
     /// An interrupt cuts this short.
     wait: Option<Duration>,
+    /// A file that gets a line for each message that comes while it waits.
+    echo: Option<PathBuf>,
     /// Dies, as if killed.
     crash: bool,
     /// Fields of the report, which is `done` unless they say otherwise.
@@ -93,11 +95,29 @@ fn call(tool: &str, input: Value) -> Result<()> {
 }
 
 impl Agent {
-    fn is_interrupted_within(&self, length: std::time::Duration) -> Result<bool> {
+    /// A message that comes meanwhile joins the turn.
+    fn is_interrupted_within(
+        &self,
+        length: std::time::Duration,
+        echo: Option<&Path>,
+        joined: &mut Vec<Value>,
+    ) -> Result<bool> {
         let until = Instant::now() + length;
         while let Ok(line) =
             self.input.recv_timeout(until.saturating_duration_since(Instant::now()))
         {
+            if let Some(said) = line["message"]["content"].as_str() {
+                if let Some(file) = echo {
+                    crate::host::files::append(file)?
+                        .write_all(format!("{said:?}\n").as_bytes())?;
+                }
+                block(
+                    "assistant",
+                    json!({"type": "text", "text": format!("[scripted agent] heard: {said}")}),
+                )?;
+                joined.push(line["uuid"].clone());
+                continue;
+            }
             reply(&line)?;
             if line["request"]["subtype"] == "interrupt" {
                 return Ok(true);
@@ -130,7 +150,13 @@ impl Agent {
             json!({"type": "assistant", "message": {"id": id, "model": MODEL, "usage": usage, "stop_reason": "tool_use"}}),
         )?;
         act(&rule)?;
-        if rule.wait.map(|wait| self.is_interrupted_within(wait.std())).transpose()? == Some(true) {
+        let mut prompts = vec![id.clone()];
+        let interrupted = rule
+            .wait
+            .map(|wait| self.is_interrupted_within(wait.std(), rule.echo.as_deref(), &mut prompts))
+            .transpose()?;
+        result["user_message_uuids"] = json!(prompts);
+        if interrupted == Some(true) {
             (result["is_error"], result["terminal_reason"]) = (json!(true), json!("aborted_tools"));
             return emit(result);
         }

@@ -71,6 +71,7 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub github: GitHub,
     pub auto_merge: bool,
+    pub layout: Layout,
     #[serde(deserialize_with = "or_default")]
     pub sources: Sources,
     pub playbook: Option<PathBuf>,
@@ -126,6 +127,13 @@ pub struct Scripted {
     pub script: PathBuf,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layout {
+    Windows,
+    Split,
+}
+
 impl Default for Config {
     fn default() -> Config {
         Config {
@@ -152,6 +160,7 @@ impl Default for Config {
             notify: Notify::default(),
             github: GitHub::default(),
             auto_merge: false,
+            layout: Layout::Windows,
             sources: Sources::default(),
             playbook: None,
         }
@@ -235,6 +244,7 @@ impl Config {
                 ci_start: self.timeouts.ci_start.0,
                 ci_limit: self.timeouts.ci.0,
             },
+            has_playbook: false,
             has_sources: self.sources.label.is_some()
                 || self.sources.todos
                 || self.sources.failing_checks,

@@ -74,6 +74,15 @@ impl Playbook {
         Playbook(all)
     }
 
+    /// The project's own chapters that this step has not been given.
+    pub fn others(&self, step: &Step) -> Vec<&Chapter> {
+        let (general, given) = (Playbook::merged(""), self.for_step(step));
+        self.0
+            .iter()
+            .filter(|chapter| !general.0.contains(chapter) && !given.contains(chapter))
+            .collect()
+    }
+
     pub fn for_step(&self, step: &Step) -> Vec<&Chapter> {
         let names = names(step);
         let reads = |chapter: &&Chapter| match &chapter.readers[..] {

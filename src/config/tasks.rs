@@ -38,6 +38,8 @@ pub struct Task {
     pub stop_after_plan: bool,
     #[serde(skip)]
     pub origin: Option<Origin>,
+    #[serde(skip)]
+    pub alias: Option<String>,
 }
 
 /// What a source knows of a task that the user did not write.
@@ -72,6 +74,7 @@ impl Task {
             pipeline: self.pipeline.or(defaults.pipeline),
             model: self.model.or(defaults.model),
             effort: self.effort.or(defaults.effort),
+            alias: defaults.alias,
             timeout: self.timeout.or(defaults.timeout),
             skip: [defaults.skip, self.skip].concat(),
             only: if self.only.is_empty() { defaults.only } else { self.only },
@@ -141,6 +144,7 @@ impl Task {
             issue: origin.issue,
             skip: [origin.skip, skip].concat(),
             hold: origin.hold,
+            alias: self.alias,
             stop_after_plan: self.stop_after_plan,
             title,
             task: self.task,
@@ -152,6 +156,21 @@ impl Task {
             timeout: self.timeout.map(|timeout| timeout.0),
         })
     }
+}
+
+/// Kebab-case, and not to be taken for an item's own handle or for orch's.
+pub fn alias(name: &str) -> Result<String, String> {
+    let is_word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
+    };
+    let is_free = name != "orch" && name.trim_start_matches("w-").parse::<ItemId>().is_err();
+    let is_sound = name.len() <= 60
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.split('-').all(is_word)
+        && is_free;
+    is_sound
+        .then(|| name.into())
+        .ok_or_else(|| "an alias is kebab-case and starts with a letter, such as login-fix".into())
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Task>, Problem> {

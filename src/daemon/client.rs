@@ -14,6 +14,8 @@ use crate::host::service::Service;
 use crate::host::{disk, process};
 use crate::problem::Problem;
 
+/// With no daemon there is nobody to ring, so a follower looks for one this often.
+const DAEMON_RECHECK: Duration = Duration::from_secs(2);
 const TRIES: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -131,6 +133,20 @@ impl Watch {
         // If that daemon has died already, the first wait says so.
         stream.write_all(&line(&Request::Watch)?).await.ok();
         Ok(Watch(BufReader::new(stream)))
+    }
+
+    /// Waits until there may be news. It never starts a daemon.
+    pub async fn news(home: &Home, watch: &mut Option<Watch>) {
+        if let Some(connected) = watch
+            && connected.changed().await
+        {
+            return;
+        }
+        let had_daemon = watch.is_some();
+        *watch = Watch::connect(home).await;
+        if watch.is_none() && !had_daemon {
+            tokio::time::sleep(DAEMON_RECHECK).await;
+        }
     }
 
     /// Waits for a commit. `false` means that the daemon has gone.

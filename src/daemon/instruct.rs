@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use super::link::{self, Link, Start, Wanted};
 use super::{Daemon, prompt};
 use crate::agent::claude;
-use crate::engine::{Item, ItemId, Order, Purpose, View, Worker, task};
+use crate::engine::{Item, ItemId, Order, Purpose, Run, View, Worker, task};
 use crate::host::home::ItemKey;
 use crate::host::tmux::{self, Tmux, Window};
 use crate::runner::protocol::{Commit, Instruction, Job, Site, Turn, VERSION};
@@ -33,13 +33,13 @@ impl Daemon {
             self.links.insert(id, self.link(item, worker, start));
         }
         let link = self.links.get_mut(&id).context("the link was just made")?;
-        let told = Some((worker.last_order, worker.ending));
+        let told = Some((worker.last_order, worker.ending, item.told.len(), worker.ping.clone()));
         if link.told != told {
             link.told = told;
             let mut site = site_for(item, &self.projects[&item.project].site);
-            let red = &self.state.projects[&item.project].run.red;
+            let run = &self.state.projects[&item.project].run;
             let job =
-                worker.order.as_ref().map(|order| job(item, order, &site, red)).transpose()?;
+                worker.order.as_ref().map(|order| job(item, order, &site, run)).transpose()?;
             let job = job.map(|job| (worker.last_order, job));
             let busy = job.is_some() || worker.ending.is_some();
             // A runner that is still loading beats faster, so that a bad start is noticed sooner.
@@ -47,10 +47,20 @@ impl Daemon {
                 site.config.timeouts.heartbeat.std() / if worker.opened { 1 } else { 3 };
             // It is in the prompt already.
             site.captured.playbook = None;
-            let instruction =
-                Instruction { version: VERSION, heartbeat, site, job, ending: worker.ending };
+            let instruction = Instruction {
+                version: VERSION,
+                heartbeat,
+                site,
+                job,
+                ending: worker.ending,
+                unheard: item.told.iter().cloned().enumerate().skip(item.heard).collect(),
+            };
             let line = serde_json::to_string(&instruction)? + "\n";
-            link.instruction.send_replace(Wanted { line, heartbeat: busy.then_some(heartbeat) });
+            link.instruction.send_replace(Wanted {
+                line,
+                heartbeat: busy.then_some(heartbeat),
+                pinged: worker.ping.is_some(),
+            });
         }
         Ok(())
     }
@@ -62,6 +72,7 @@ impl Daemon {
             session: tmux::session_name(&site.location.name(), item.project),
             name: item.id.to_string(),
             arguments: vec!["runner".into(), key.0.clone(), launch.0.clone()],
+            beside: site.config.layout == crate::config::Layout::Split && !item.thinks(),
             overview: vec!["overview".into(), item.project.0.to_string()],
         });
         let (sender, instruction) = watch::channel(Wanted::default());
@@ -95,7 +106,7 @@ fn site_for(item: &Item, site: &Site) -> Site {
     site
 }
 
-fn job(item: &Item, order: &Order, site: &Site, red: &[String]) -> Result<Job> {
+fn job(item: &Item, order: &Order, site: &Site, run: &Run) -> Result<Job> {
     let branch = || item.branch.as_ref().context("the item has no branch");
     Ok(match order.clone() {
         Order::Locate => {
@@ -114,7 +125,7 @@ fn job(item: &Item, order: &Order, site: &Site, red: &[String]) -> Result<Job> {
         Order::Open => {
             Job::Open { branch: branch()?.name.clone(), start: branch()?.head.commit.clone() }
         }
-        Order::Turn => Job::Turn(turn(item, prompt::turn(item, branch()?, site, red)?, site)?),
+        Order::Turn => Job::Turn(turn(item, prompt::turn(item, branch()?, site, run)?, site)?),
         Order::Command(command) => Job::Command(command),
         Order::Commit { message } => Job::Commit(Commit {
             message,
@@ -175,6 +186,8 @@ fn turn(item: &Item, prompt: String, site: &Site) -> Result<Turn> {
         silence: site.config.timeouts.silence.std(),
         allowance: permit.context("the turn has no permit")?.allowance,
         hand_over_at: site.config.context.hand_over_at(),
+        told: item.told.len(),
+        grant: item.grant.clone(),
         task_tokens: item.spec.task.len() as u64 / 3,
     })
 }

@@ -29,12 +29,14 @@ pub struct Wanted {
     pub line: String,
     /// Absent while the runner has nothing to do.
     pub heartbeat: Option<Duration>,
+    /// Somebody waits to hear that it is alive.
+    pub pinged: bool,
 }
 
 pub struct Link {
     pub launch: LaunchId,
     /// What the instruction in `instruction` stands for.
-    pub told: Option<(OrderId, Option<Ending>)>,
+    pub told: Option<(OrderId, Option<Ending>, usize, Option<String>)>,
     pub instruction: watch::Sender<Wanted>,
     pub task: tokio::task::JoinHandle<()>,
 }
@@ -149,6 +151,7 @@ impl Task {
                 count = reader.read(&mut rings) => {
                     anyhow::ensure!(count? > 0, "the runner hung up");
                     (since, pinged) = (tokio::time::Instant::now(), false);
+                    self.quiet |= self.instruction.borrow().pinged;
                     self.set_quiet(false);
                     self.read_spool().await?;
                 }

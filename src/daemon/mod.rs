@@ -14,6 +14,7 @@ pub mod reconcile;
 mod requests;
 mod server;
 mod upkeep;
+mod views;
 mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -77,6 +78,7 @@ struct Daemon {
     upkeep: upkeep::Upkeep,
     watchdog: watchdog::Watchdog,
     busy: BTreeSet<Task>,
+    views: views::Views,
 }
 
 /// A pending effect whose process has been started.
@@ -179,6 +181,7 @@ impl Daemon {
             upkeep: upkeep::Upkeep::new(),
             watchdog: watchdog::Watchdog::new()?,
             busy: BTreeSet::new(),
+            views: views::Views::default(),
         })
     }
 
@@ -203,6 +206,10 @@ impl Daemon {
                 Some(message) = messages.recv() => message,
                 () = clock::until(self.wake_at) => Message::Input(Input::Tick),
                 () = tokio::time::sleep_until(self.next_upkeep()) => Message::Upkeep,
+                () = self.views.due() => {
+                    self.write_views();
+                    continue;
+                }
                 () = self.watchdog.hungry() => {
                     watchdog::feed();
                     continue;
@@ -227,6 +234,7 @@ impl Daemon {
             }
         }
         self.handle(Input::Flush)?;
+        self.write_last_views().await;
         let last_post = tokio::time::Instant::now() + LAST_POST;
         while self.busy.iter().any(|task| matches!(task, Task::Letter(_)))
             && let Ok(Some(message)) = tokio::time::timeout_at(last_post, messages.recv()).await
@@ -269,7 +277,8 @@ impl Daemon {
         if let Ok(changes) = &applied {
             self.wake_at = changes.wake_at;
             self.commit(changes, now)?;
-            if !changes.events.is_empty() {
+            changes.events.iter().for_each(|(project, ..)| self.views.touch(*project));
+            if !changes.events.is_empty() || !changes.items.is_empty() {
                 self.committed.send_replace(());
             }
             for id in &changes.items {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::config::Profile;
 use crate::config::playbook::Playbook;
-use crate::engine::{Branch, Item, Nudge, Phase, Purpose};
+use crate::engine::{Branch, Item, Nudge, Phase, Purpose, Run};
 use crate::host::home::Home;
 use crate::runner::protocol::Site;
 use crate::text;
@@ -36,7 +36,7 @@ fn render(name: &str, values: Value) -> Result<String> {
     Ok(TEMPLATES.get_template(name)?.render(Serde(values))?.trim_end().to_owned() + "\n")
 }
 
-pub fn turn(item: &Item, branch: &Branch, site: &Site, red: &[String]) -> Result<String> {
+pub fn turn(item: &Item, branch: &Branch, site: &Site, run: &Run) -> Result<String> {
     let step = item.step().agent().context("the step has no prompt")?;
     let nudge = if let Phase::Turn(nudge) = &item.phase { nudge.as_ref() } else { None };
     // A session is told the task once. One that was cut short may not have kept it.
@@ -50,35 +50,38 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site, red: &[String]) -> Result
     render(
         "turn",
         json!({
-                   "item": item.id,
-                   "step": item.step().name,
-                   "attempt": item.attempts + 1,
-                   "brief": brief,
-                   "base": branch.base.commit,
-                   "sandboxed": site.config.permissions == Profile::Sandbox,
-                   "task": if brief { &*item.spec.task } else { "" },
-                   "acceptance": item.acceptance,
-                   // A reviewer judges the diff, and not its author's account of it.
-                   "notes": if brief && !reviews { &item.notes[..] } else { &[] },
-                   "description": item.description.as_ref().filter(|_| brief && reviews),
-                   "survey": item.survey.as_ref().filter(|_| shows_diff),
-                   "decisions": if reviews { item.choices() } else { Vec::new() },
-                   "playbook": playbook.for_step(item.step()).into_iter().filter(|_| brief || nudge.is_none() && item.attempts == 0).collect::<Vec<_>>(),
-        "instructions": step.prompt,
-                   "skill": step.skill.as_ref().and_then(|skill| site.captured.carried.skill(skill)),
-                   "purpose": step.purpose,
-                   "changes_files": step.purpose.changes_files(),
-                   "checks": item.checks(&site.config.policy()),
-                   "sent_back": sent_back,
-                   "feedback": item.feedback,
-                   "red": red,
-                   "revisions": item.revisions,
-                   "may_split": item.may_split(),
-                   "flags": item.flags(),
-                   "left_out": item.left_out,
-                   "continuation": item.continuation.as_ref().filter(|_| brief),
-                   "nudge": nudge,
-               }),
+                          "item": item.id,
+                          "step": item.step().name,
+                          "attempt": item.attempts + 1,
+                          "brief": brief,
+                          "base": branch.base.commit,
+                          "sandboxed": site.config.permissions == Profile::Sandbox,
+                          "task": if brief { &*item.spec.task } else { "" },
+                          "acceptance": item.acceptance,
+                          // A reviewer judges the diff, and not its author's account of it.
+                          "notes": if brief && !reviews { &item.notes[..] } else { &[] },
+                          "description": item.description.as_ref().filter(|_| brief && reviews),
+                          "survey": item.survey.as_ref().filter(|_| shows_diff),
+                          "decisions": if reviews { item.choices() } else { Vec::new() },
+                          "playbook": playbook.for_step(item.step()).into_iter().filter(|_| brief || nudge.is_none() && item.attempts == 0).collect::<Vec<_>>(),
+               "instructions": step.prompt,
+                          "skill": step.skill.as_ref().and_then(|skill| site.captured.carried.skill(skill)),
+                          "purpose": step.purpose,
+                          "changes_files": step.purpose.changes_files(),
+                          "checks": item.checks(&site.config.policy()),
+                          "sent_back": sent_back,
+                          "feedback": item.feedback,
+                          "red": run.red,
+        "told": &item.told[if brief { 0 } else { item.heard }..],
+        "grant": item.grant,
+        "advice": matches!(nudge, Some(Nudge::Consult(_))).then(|| json!({"chapters": playbook.others(item.step()), "answers": run.answers})),
+                          "revisions": item.revisions,
+                          "may_split": item.may_split(),
+                          "flags": item.flags(),
+                          "left_out": item.left_out,
+                          "continuation": item.continuation.as_ref().filter(|_| brief),
+                          "nudge": nudge,
+                      }),
     )
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{After, ItemId, Pipeline, ProjectId, Spec};
+use crate::engine::{After, ItemId, Pipeline, ProjectId, Reply, Spec};
 use crate::host::project::Location;
 use crate::problem::Problem;
 
@@ -42,7 +42,7 @@ pub enum Request {
     Collected(Vec<ItemId>),
     /// Stop every project, then exit. The connection closes when the daemon has.
     Shutdown,
-    /// The daemon sends a byte now, and one after each commit that logged an event.
+    /// The daemon sends a byte now, and one after each commit.
     Watch,
 }
 
@@ -82,6 +82,10 @@ pub enum ItemAction {
     Cancel,
     Revise(String),
     Discard,
+    Reply(Reply),
+    Say(String),
+    Ping(String),
+    Take,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -5,7 +5,10 @@ use anyhow::Result;
 use super::protocol::{self, Accepted, ItemAction, ProjectAction, Registration, Request, Response};
 use super::{Daemon, Project};
 use crate::config::Config;
-use crate::engine::{Command, Input, Mode, NewItem, ProjectId, Refusal};
+use crate::config::tasks::MAX_TASK_BYTES;
+use crate::engine::{Command, Input, Mode, NewItem, PausedBy, ProjectId, Refusal, Reply, Status};
+use crate::host::files;
+use crate::host::home::ItemKey;
 use crate::problem::Problem;
 use crate::runner::protocol::{Captured, Site};
 
@@ -19,6 +22,20 @@ impl Daemon {
             if !added.is_empty() {
                 return Ok(Ok(Accepted { added, ..Accepted::default() }));
             }
+        }
+        // `take` holds the item's lock for as long as a person is in its session.
+        if let Request::Item { id, action } = &request
+            && *action != ItemAction::Cancel
+            && let Some(item) = self.state.items.get(id).filter(|item| {
+                item.status == Status::Paused(PausedBy::Take) && item.worker.is_none()
+            })
+            && files::try_lock(&self.home.item_lock(&ItemKey::of(item)))
+                .is_ok_and(|lock| lock.is_none())
+        {
+            return Ok(Err(Problem::new(
+                format!("{id} has been taken, in another terminal"),
+                "exit that session, and it goes on",
+            )));
         }
         let mut command = match self.command(request) {
             Ok(Some(command)) => command,
@@ -70,7 +87,24 @@ impl Daemon {
             }
             Request::Hold { project, stop: true } => Command::Stop(project),
             Request::Hold { project, stop: false } => Command::PauseProject(project),
+            Request::Item {
+                action:
+                    ItemAction::Say(text)
+                    | ItemAction::Revise(text)
+                    | ItemAction::Reply(Reply::Answer(text)),
+                ..
+            } if text.trim().is_empty() || text.len() > MAX_TASK_BYTES as usize => {
+                return Err(Problem::new(
+                    "the text is empty, or over 2 MiB",
+                    "say it in a few words",
+                )
+                .into());
+            }
             Request::Item { id, action } => match action {
+                ItemAction::Reply(reply) => Command::Reply(id, reply),
+                ItemAction::Say(text) => Command::Say(id, text),
+                ItemAction::Ping(nonce) => Command::Ping(id, nonce),
+                ItemAction::Take => Command::Take(id),
                 ItemAction::Pause => Command::Pause(id),
                 ItemAction::Resume => Command::Resume(id),
                 ItemAction::Retry { usd } => Command::Retry { item: id, usd },
@@ -147,6 +181,14 @@ fn explain(refusal: Refusal) -> Problem {
             format!("the pull request of {id} is closed or merged"),
             format!("reopen it and `midwatch retry {id}`, or queue a new task"),
         ),
+        Refusal::WrongReply { item, is_approval: true } => Problem::new(
+            format!("{item} asks for an approval, which only a person can give"),
+            format!("midwatch approve {item}, or midwatch deny {item}"),
+        ),
+        Refusal::WrongReply { item, is_approval: false } => Problem::new(
+            format!("{item} does not ask for an approval"),
+            format!("midwatch answer {item} \"…\""),
+        ),
         Refusal::OtherProject(id) => Problem::new(
             format!("{id} belongs to another project, so nothing here can build on its branch"),
             "use an id from `midwatch status` in this project",
@@ -162,7 +204,7 @@ fn explain(refusal: Refusal) -> Problem {
         Refusal::WrongStatus { item, status, verb } => {
             let hint = match status {
                 "paused" => format!("set it going: midwatch resume {item}"),
-                "failed" | "cancelled" | "stalled" | "waiting" => {
+                "failed" | "cancelled" | "stalled" => {
                     format!("set it going: midwatch retry {item}")
                 }
                 "done" => format!("to change it: midwatch revise {item} \"…\""),

@@ -78,6 +78,7 @@ impl Daemon {
 
     /// Gives every worker on record a working link, and moves whatever can move.
     pub(super) fn adopt(&mut self) -> Result<()> {
+        self.state.items.values().for_each(|item| self.views.touch(item.project));
         self.links.retain(|_, link| !link.task.is_finished());
         for id in self.state.items.keys().copied().collect::<Vec<_>>() {
             self.sync(id, Start::Adopt)?;

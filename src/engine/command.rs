@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::is_used_up;
 use super::{
-    Changes, Context, Event, Go, Item, ItemId, Mode, Outage, PausedBy, Pipeline, ProjectId, Quota,
-    Run, Spec, State, Status, WaitingOn,
+    Cancelling, Changes, Context, Event, Go, Item, ItemId, Mode, Order, Outage, PausedBy, Pipeline,
+    ProjectId, Quota, Reply, Run, Spec, State, Status, WaitingOn,
 };
 
 #[derive(Debug, Clone)]
@@ -34,6 +34,10 @@ pub enum Command {
     Cancel(ItemId),
     Revise(ItemId, String),
     Discard(ItemId),
+    Reply(ItemId, Reply),
+    Say(ItemId, String),
+    Ping(ItemId, String),
+    Take(ItemId),
     Merge(Vec<ItemId>),
     /// What is red on the project's base.
     Red(ProjectId, Vec<String>),
@@ -61,6 +65,7 @@ pub enum Refusal {
     Unknown(ItemId),
     OtherProject(ItemId),
     PullIsOver(ItemId),
+    WrongReply { item: ItemId, is_approval: bool },
     WrongStatus { item: ItemId, status: &'static str, verb: &'static str },
     Dependency { item: ItemId, on: ItemId },
     OverBudget { item: ItemId, spent: f64 },
@@ -79,6 +84,10 @@ impl Command {
             Command::Merge(ids) => ids.clone(),
             Command::Revise(id, _)
             | Command::Discard(id)
+            | Command::Reply(id, _)
+            | Command::Say(id, _)
+            | Command::Ping(id, _)
+            | Command::Take(id)
             | Command::Pause(id)
             | Command::Resume(id)
             | Command::Retry { item: id, .. }
@@ -133,6 +142,7 @@ impl State {
                     Status::Waiting(WaitingOn::Budget(reached)) => {
                         item.budget_usd(policy) > reached
                     }
+                    Status::Paused(PausedBy::Take) => false,
                     _ => matches!(
                         item.status,
                         Status::Paused(_) | Status::Waiting(WaitingOn::Remote(_))
@@ -161,6 +171,13 @@ impl State {
                 self.edit(id, now, changes).revise(request)?;
                 self.set_going(id, now, changes);
             }
+            Command::Reply(id, reply) => {
+                self.edit(id, now, changes).reply(reply)?;
+                self.set_going(id, now, changes);
+            }
+            Command::Say(id, text) => self.edit(id, now, changes).say(text)?,
+            Command::Ping(id, nonce) => self.edit(id, now, changes).ping(nonce)?,
+            Command::Take(id) => self.edit(id, now, changes).take()?,
             Command::Pause(id) => self.edit(id, now, changes).pause()?,
             Command::Cancel(id) => self.edit(id, now, changes).cancel()?,
             Command::Resume(id) => {
@@ -283,6 +300,7 @@ impl Context<'_> {
 
     fn pause(&mut self) -> Result<(), Refusal> {
         match self.item.status {
+            Status::Paused(PausedBy::Take) => Ok(()),
             Status::Queued | Status::Running | Status::Quiet | Status::Paused(_) => {
                 self.set_status(Status::Paused(PausedBy::Item));
                 Ok(())
@@ -295,7 +313,18 @@ impl Context<'_> {
         }
     }
 
-    fn resume(&mut self) -> Result<(), Refusal> {
+    fn take(&mut self) -> Result<(), Refusal> {
+        if self.item.status.is_finished()
+            || self.item.needs_go()
+            || self.item.status == Status::Quiet
+        {
+            return self.refuse("taken");
+        }
+        self.set_status(Status::Paused(PausedBy::Take));
+        Ok(())
+    }
+
+    pub(super) fn resume(&mut self) -> Result<(), Refusal> {
         match self.item.status {
             Status::Paused(_) | Status::Waiting(WaitingOn::Go(_) | WaitingOn::Remote(_)) => {
                 self.go_ahead()
@@ -311,6 +340,9 @@ impl Context<'_> {
     }
 
     fn go_ahead(&mut self) {
+        if self.item.status == Status::Paused(PausedBy::Take) {
+            self.take_back();
+        }
         let head = self.item.branch.as_ref().map(|branch| branch.head.commit.clone());
         let item = &mut *self.item;
         if let Some(pull) = &mut item.pull {
@@ -327,6 +359,9 @@ impl Context<'_> {
     }
 
     fn cancel(&mut self) -> Result<(), Refusal> {
+        let in_turn = self.item.status == Status::Running
+            && self.item.worker.as_ref().is_some_and(|worker| worker.order == Some(Order::Turn));
+        self.item.cancelling = if in_turn { Cancelling::DuringTurn } else { Cancelling::No };
         match self.item.status {
             Status::Done => return self.refuse("cancelled"),
             Status::Failed(_)
@@ -377,7 +412,7 @@ impl Context<'_> {
             | Status::Done => return self.refuse("retried"),
         }
         (self.item.crashes, self.item.losses, self.item.not_before) = (0, 0, None);
-        self.item.restarts = 0;
+        (self.item.restarts, self.item.cancelling) = (0, Cancelling::No);
         self.item.own_budget_usd = usd.or(self.item.own_budget_usd);
         self.set_status(Status::Queued);
         Ok(())

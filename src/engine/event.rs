@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Author, Cause, CheckResult, Finding, LaunchId, Quota, ReportStatus, Why};
+use super::{
+    Author, Cause, CheckResult, Finding, LaunchId, Question, Quota, ReportStatus, Signal, Why,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -46,6 +48,10 @@ pub enum Event {
         status: ReportStatus,
         summary: String,
         evidence: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        question: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        options: Vec<String>,
     },
     Committed {
         step: String,
@@ -124,6 +130,22 @@ pub enum Event {
         low: bool,
     },
     Collected,
+    Worker {
+        #[serde(flatten)]
+        signal: Signal,
+    },
+    Escalated(Question),
+    Answered {
+        answer: String,
+    },
+    Said {
+        text: String,
+    },
+    /// The call that a person approved has been let through.
+    Granted {
+        tool: String,
+        input: String,
+    },
     Published {
         url: String,
         commit: String,

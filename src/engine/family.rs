@@ -144,6 +144,7 @@ impl State {
                 title: task::title(text),
                 task,
                 source_key: None,
+                alias: None,
                 issue: None,
                 hold: None,
                 stop_after_plan: false,
@@ -154,6 +155,7 @@ impl State {
             let mut part =
                 Item::new(ItemId(self.last_item + 1), whole.project, spec, pipeline.clone());
             (part.part_of, part.after, part.notes) = (Some(id), last, whole.notes.clone());
+            part.told = whole.told.clone();
             if last.is_none() {
                 part.builds_on = whole.branch.iter().map(|branch| branch.name.clone()).collect();
                 part.own_budget_usd = Some(
@@ -168,7 +170,7 @@ impl State {
     }
 
     pub(super) fn insert(&mut self, item: Item, now: Timestamp, changes: &mut Changes) -> ItemId {
-        let (id, title) = (item.id, item.spec.title.clone());
+        let (id, title) = (item.id, item.title());
         self.last_item += 1;
         self.items.insert(id, item);
         changes.added.push(id);

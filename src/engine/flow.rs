@@ -2,8 +2,8 @@
 
 use super::gate::Gate;
 use super::{
-    Branch, Builtin, Context, Detour, Ending, Event, Failure, Held, Hold, ItemId, Notice, Order,
-    Phase, Purpose, Queue, Status, StepKind, Topic, View, WaitingOn, task,
+    Branch, Builtin, Cancelling, Context, Detour, Ending, Event, Failure, Held, Hold, ItemId,
+    Notice, Order, Phase, Purpose, Queue, Status, StepKind, Topic, View, WaitingOn, task,
 };
 
 /// How often one review or command may send work back.
@@ -53,9 +53,7 @@ impl Context<'_> {
         if self.item.worker.is_none() && needed.is_some() && !backing_off && !self.run.disk_low {
             self.launch();
         }
-        if let Some(worker) = &mut self.item.worker {
-            worker.ending.get_or_insert(needed.unwrap_or(Ending::Save));
-        }
+        self.close(needed.unwrap_or(Ending::Save));
     }
 
     pub(super) fn pass(&mut self, gate: Gate) {
@@ -110,6 +108,16 @@ impl Context<'_> {
         if !self.worker().opened {
             (self.item.hold, self.item.has_worktree) = (Hold::Unsaved, true);
             self.order(Order::Open);
+            return None;
+        }
+        let only_verifies = match self.item.phase {
+            Phase::Enter => self.item.step().kind == StepKind::Builtin(Builtin::Ship),
+            Phase::Ship => !self.lands() && self.item.pull.is_none(),
+            ref phase => matches!(phase, Phase::Commit(_) | Phase::Check(_) | Phase::Recheck(_)),
+        };
+        if self.item.cancelling == Cancelling::AfterChecks && !only_verifies {
+            self.item.cancelling = Cancelling::No;
+            self.set_status(Status::Cancelled);
             return None;
         }
         let (head, start) = (self.branch().head.clone(), self.branch().step_start.clone());

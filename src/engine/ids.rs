@@ -25,6 +25,13 @@ pub struct LaunchId(pub String);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SessionId(pub String);
 
+impl ItemId {
+    /// Its worker's name in orch's protocol.
+    pub fn handle(self, alias: Option<&str>) -> String {
+        alias.map_or_else(|| format!("w-{:03}", self.0), String::from)
+    }
+}
+
 impl fmt::Display for ItemId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "wrk_{:03}", self.0)

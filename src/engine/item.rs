@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CheckResult, Continuation, Decision, Effort, Ending, Held, ItemId, Landing, Pipeline, Policy,
-    ProjectId, Pull, Purpose, Report, SessionId, Size, Spend, Step, Survey, Unfinished, Worker,
+    Call, CheckResult, Continuation, Decision, Effort, Ending, Held, ItemId, Landing, Pipeline,
+    Policy, ProjectId, Pull, Purpose, Question, Report, SessionId, Size, Spend, Step, Survey,
+    Unfinished, Worker,
 };
 
 /// What the user asked for. It never changes.
@@ -33,6 +34,8 @@ pub struct Spec {
     /// Why it waits for a person before it starts.
     pub hold: Option<Go>,
     pub stop_after_plan: bool,
+    /// What orch calls its worker.
+    pub alias: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -82,6 +85,16 @@ pub struct Item {
     pub revised: bool,
     pub landing: Landing,
     pub pull: Option<Pull>,
+    pub question: Option<Question>,
+    /// It has had its one try at an answer from the playbook.
+    pub consulted: bool,
+    /// All that people have said to it and answered, and how much of that its agent has read.
+    pub told: Vec<String>,
+    pub heard: usize,
+    /// The last call that this attempt was refused, and one that a person has approved.
+    pub refused: Option<Call>,
+    pub grant: Option<Call>,
+    pub cancelling: Cancelling,
     /// A person has let it past its `hold`.
     pub released: bool,
     /// Found in its worktree, when the project had no checks.
@@ -187,6 +200,18 @@ pub enum WaitingOn {
 pub enum PausedBy {
     Item,
     Project,
+    /// A person is in its session.
+    Take,
+}
+
+/// A `done` that crosses a `cancel` is still verified.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cancelling {
+    #[default]
+    No,
+    DuringTurn,
+    AfterChecks,
 }
 
 /// What the item's worktree holds that a runner must still put in order.
@@ -235,6 +260,11 @@ pub enum Nudge {
     /// The turn was put off in good order, so the session has all that it was told.
     PutOff,
     NoReport,
+    /// A person has answered, or said something.
+    Told,
+    /// The agent has this question, which the playbook or an earlier answer may settle.
+    Consult(String),
+    Taken,
     Continue(String),
 }
 
@@ -295,6 +325,47 @@ impl Item {
     pub fn new(id: ItemId, project: ProjectId, spec: Spec, pipeline: Arc<Pipeline>) -> Item {
         let acceptance = spec.accept.clone();
         Item { id, project, acceptance, spec: Arc::new(spec), pipeline, ..Item::default() }
+    }
+
+    /// An outsider's words are shown only to someone who asks for the item in full.
+    pub fn is_untrusted(&self) -> bool {
+        self.spec.hold == Some(Go::Outsider) && !self.released
+    }
+
+    pub fn title(&self) -> String {
+        let issue = self.spec.issue.as_ref().filter(|_| self.is_untrusted());
+        issue.map_or_else(
+            || self.spec.title.clone(),
+            |issue| format!("Issue #{}, by an outsider", issue.number),
+        )
+    }
+
+    pub fn handle(&self) -> String {
+        self.id.handle(self.spec.alias.as_deref())
+    }
+
+    pub fn thinks(&self) -> bool {
+        matches!(self.spec.effort, Some(Effort::High | Effort::Xhigh | Effort::Max))
+    }
+
+    pub fn needs_go(&self) -> bool {
+        matches!(self.status, Status::Waiting(WaitingOn::Go(_)))
+    }
+
+    pub(super) fn has_unheard(&self) -> bool {
+        self.heard < self.told.len()
+    }
+
+    /// What a person must do, if it does not go on without one.
+    pub fn next_step(&self) -> Option<String> {
+        let id = self.id;
+        match &self.question {
+            Some(Question { approval: true, .. }) => {
+                Some(format!("midwatch status {id}, then midwatch approve {id} (or deny {id})"))
+            }
+            Some(_) => Some(format!("midwatch answer {id} \"…\"")),
+            None => self.status.next_step(id),
+        }
     }
 
     pub fn step(&self) -> &Step {
@@ -383,6 +454,7 @@ impl Item {
     pub(super) fn begin_attempt(&mut self) {
         (self.worked, self.reminders, self.idle_turns) = (SignedDuration::ZERO, 0, 0);
         (self.restarts, self.phase) = (0, Phase::Enter);
+        (self.consulted, self.refused, self.grant) = (false, None, None);
     }
 
     /// The project's checks, then the item's own.
@@ -464,6 +536,7 @@ impl Status {
             Status::Waiting(WaitingOn::Checkout(why)) => {
                 Some(format!("not merged: {why}. To go on: `midwatch merge`"))
             }
+            Status::Paused(PausedBy::Take) => Some("a person has taken it".into()),
             Status::Quiet => Some(
                 "its runner has stopped answering. It is left alone, and goes on if it comes back"
                     .into(),
@@ -482,8 +555,7 @@ impl Status {
         }
     }
 
-    /// What a person must do, if the item does not go on without one.
-    pub fn next_step(&self, id: ItemId) -> Option<String> {
+    fn next_step(&self, id: ItemId) -> Option<String> {
         Some(match self {
             Status::Failed(_) | Status::Stalled(_) => {
                 format!("midwatch logs {id}, then midwatch retry {id} (or cancel {id})")
@@ -498,9 +570,9 @@ impl Status {
             Status::Waiting(WaitingOn::Remote(_)) => {
                 format!("put it right, then: midwatch resume {id}")
             }
-            Status::Waiting(WaitingOn::Question(_)) => format!(
-                "answer it: midwatch revise {id} \"…\", or put it right and: midwatch retry {id}"
-            ),
+            Status::Waiting(WaitingOn::Question(_)) => {
+                format!("put it right, then: midwatch retry {id}")
+            }
             Status::Waiting(WaitingOn::Checkout(_)) => format!("midwatch merge {id}"),
             Status::Waiting(WaitingOn::Budget(usd)) => {
                 format!("midwatch retry {id} --usd {}", (usd * 2.0).ceil())

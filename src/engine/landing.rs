@@ -61,7 +61,7 @@ pub enum Landed {
 }
 
 impl Context<'_> {
-    fn lands(&self) -> bool {
+    pub(super) fn lands(&self) -> bool {
         (self.item.landing.asked || self.policy.merges)
             && self.item.part_of.is_none()
             && self.item.pull.is_none()

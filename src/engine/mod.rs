@@ -25,9 +25,11 @@ mod outcome;
 mod pipeline;
 mod project;
 mod pull;
+mod question;
 mod report;
 mod schedule;
 mod shipping;
+mod signal;
 pub mod task;
 #[cfg(test)]
 mod tests;
@@ -46,8 +48,8 @@ pub use cron::Schedule;
 pub use event::Event;
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
 pub use item::{
-    Branch, Detour, Failure, Go, Green, Hold, Issue, Item, Nudge, PausedBy, Phase, Pinned, Queue,
-    Snapshot, Spec, Status, WaitingOn,
+    Branch, Cancelling, Detour, Failure, Go, Green, Hold, Issue, Item, Nudge, PausedBy, Phase,
+    Pinned, Queue, Snapshot, Spec, Status, WaitingOn,
 };
 pub use landing::{Conflict, Integration, Landed, Landing};
 pub use look::{Found, Look, Scope};
@@ -57,7 +59,9 @@ pub use outbox::{Letter, Outbox, REPORT_FILES, Routing, Undelivered};
 pub use pipeline::{AgentStep, Builtin, Effort, Pipeline, Purpose, Step, StepKind};
 pub use project::{Mode, Policy, Project, Run, Shipping};
 pub use pull::{Ci, Errand, News, Opened, Pull, PullState, Remote, Standing};
+pub use question::{Call, Question, Reply};
 pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
+pub use signal::{EndCause, Identity, Signal};
 pub use worker::{Worker, WorkerState};
 
 /// Every project and unfinished item. A finished item is here only while its worker winds down,
@@ -176,7 +180,8 @@ impl Context<'_> {
             reason: status.reason().or(unverified),
         });
         self.item.cancelled_because = None;
-        self.tell_status(&status);
+        self.item.question.take_if(|_| !matches!(status, Status::Waiting(WaitingOn::Question(_))));
+
         match &status {
             Status::Failed(reason) | Status::Stalled(reason) => self.run().count_failure(reason),
             Status::Done => self.run().streak = None,
@@ -195,8 +200,24 @@ impl Context<'_> {
             (self.item.landing.has_turn, self.item.landing.onto, self.item.in_line_for) =
                 (false, None, None);
         }
+        if status == Status::Done {
+            let summary = self
+                .item
+                .description
+                .clone()
+                .or(self.item.notes.last().map(|(_, note)| note.clone()))
+                .unwrap_or_default();
+            let crossed_cancel =
+                std::mem::take(&mut self.item.cancelling) == Cancelling::AfterChecks;
+            self.signal(Signal::Done {
+                summary,
+                checks: self.item.passed().to_vec(),
+                crossed_cancel,
+            });
+        }
         self.item.finished_at = status.is_finished().then_some(self.now);
         (self.item.status, self.item.held) = (status, None);
+        self.tell_status();
     }
 
     fn decide(&mut self, chose: &str, why: impl Into<String>) {

@@ -88,7 +88,7 @@ impl Context<'_> {
             before: None,
             ..self.item.landing.clone()
         };
-        self.item.revised = true;
+        (self.item.revised, self.item.cancelling) = (true, super::Cancelling::No);
         // One that stopped before it built anything goes on from where it was.
         self.reopen_at(change.min(self.item.position));
         Ok(())
@@ -98,6 +98,7 @@ impl Context<'_> {
         if self.item.landing.merged {
             return self.refuse("discarded");
         }
+        self.item.cancelling = super::Cancelling::No;
         self.item.rescue =
             self.item.branch.as_ref().map(|branch| super::task::rescue_reference(&branch.name));
         self.set_status(Status::Cancelled);

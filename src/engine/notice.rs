@@ -55,11 +55,12 @@ impl Context<'_> {
     }
 
     pub(super) fn notice(&self, topic: Topic, what: &str, cause: &str, action: &str) -> Notice {
-        let title = format!("{} {what}: {}", self.item.id, self.item.spec.title);
+        let title = format!("{} {what}: {}", self.item.id, self.item.title());
         Notice::new(topic, &title, cause, action)
     }
 
-    pub(super) fn tell_status(&mut self, status: &Status) {
+    pub(super) fn tell_status(&mut self) {
+        let status = &self.item.status.clone();
         let (topic, what) = match status {
             Status::Failed(_) => (Topic::ItemFailed, "failed"),
             Status::Stalled(_) | Status::Quiet => (Topic::Stalled, "is stalled"),
@@ -78,7 +79,7 @@ impl Context<'_> {
             | Status::Done
             | Status::Cancelled => return,
         };
-        let action = status.next_step(self.item.id).unwrap_or_default();
+        let action = self.item.next_step().unwrap_or_default();
         let notice = self.notice(topic, what, &status.reason().unwrap_or_default(), &action);
         self.tell(Notice {
             standing: matches!(

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Integration, Landed, OrderId, Outage, Pinned, Quota, Report, SessionId, Snapshot, Spend,
+    Call, Integration, Landed, OrderId, Outage, Pinned, Quota, Report, SessionId, Snapshot, Spend,
 };
 
 /// One piece of work for a runner. Each is safe to repeat, in this launch or a later one.
@@ -88,6 +88,16 @@ pub enum Record {
     Denied {
         tool: String,
         input: String,
+        /// Absent if it is too long for a person to read.
+        call: Option<Call>,
+    },
+    /// Written before the approved call is let through, so that it never runs twice.
+    Granted,
+    /// The agent has read this many of the things that it was told.
+    Heard(usize),
+    Doing {
+        action: String,
+        context_tokens: u64,
     },
     Rescued {
         reference: String,

@@ -3,8 +3,9 @@
 use jiff::SignedDuration;
 
 use super::{
-    Branch, CheckResult, Context, Epoch, Event, Go, Green, Nudge, Outcome, Phase, Purpose, Report,
-    ReportStatus, Severity, Size, Snapshot, Status, Survey, TurnEnd, WaitingOn, Why,
+    Branch, Cancelling, CheckResult, Context, Epoch, Event, Go, Green, Nudge, Outcome, Phase,
+    Purpose, Report, ReportStatus, Severity, Size, Snapshot, Status, Survey, TurnEnd, WaitingOn,
+    Why,
 };
 
 /// How often one attempt is asked again for a missing report.
@@ -16,7 +17,15 @@ const NOT_FOUND: i32 = 127;
 impl Context<'_> {
     pub(super) fn finished(&mut self, outcome: Outcome) {
         // A result that crosses a pause or cancel is kept, but does not undo the user's word.
-        let held = (self.item.status != Status::Running).then(|| self.item.status.clone());
+        let mut held = (self.item.status != Status::Running).then(|| self.item.status.clone());
+        let claims_done = matches!(&outcome, Outcome::Turn(TurnEnd::Report(report)) if report.status == ReportStatus::Done);
+        if self.item.cancelling == Cancelling::DuringTurn {
+            self.item.cancelling = Cancelling::No;
+            if claims_done && self.must_change() && held == Some(Status::Cancelled) {
+                self.decide("verify-before-cancel", "its report of done crossed the cancel");
+                (self.item.cancelling, held) = (Cancelling::AfterChecks, Some(Status::Queued));
+            }
+        }
         if !matches!(outcome, Outcome::Located { .. } | Outcome::Opened { .. }) {
             self.item.losses = 0;
         }
@@ -92,6 +101,7 @@ impl Context<'_> {
 
     fn opened(&mut self, head: Snapshot) {
         self.worker().opened = true;
+        self.assign();
         // A commit or restore that was cut short moves the head too; it is simply done again.
         let ours = matches!(
             self.item.phase,
@@ -174,7 +184,12 @@ impl Context<'_> {
             status: report.status,
             summary: report.summary.clone(),
             evidence: report.evidence.clone(),
+            question: report.question.clone(),
+            options: report.options.clone(),
         });
+        let refused = self.item.refused.take();
+        // An approval that was not used does not wait for a later chance.
+        self.item.grant.take_if(|_| report.status != ReportStatus::Continue);
         for decision in std::mem::take(&mut report.decisions) {
             self.record(decision);
         }
@@ -201,14 +216,7 @@ impl Context<'_> {
                     Some((report.summary, report.next.unwrap_or_default())),
                 );
             }
-            ReportStatus::Blocked | ReportStatus::ApprovalNeeded => {
-                let mut question = report.question.unwrap_or(report.summary);
-                if !report.options.is_empty() {
-                    question += &format!(" (options: {})", report.options.join("; "));
-                }
-                self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
-                self.set_status(Status::Waiting(WaitingOn::Question(question)));
-            }
+            ReportStatus::Blocked | ReportStatus::ApprovalNeeded => self.blocked(*report, refused),
             ReportStatus::Reroute | ReportStatus::Failed => {
                 self.spend_attempt(format!("the agent gave up: {}", report.summary));
             }
@@ -300,6 +308,11 @@ impl Context<'_> {
 
     /// The step's report stands: its files are committed and green, or were set aside.
     pub(super) fn accept(&mut self, report: Report) {
+        // What was said too late for the turn gets another, or the last step would never hear it.
+        if self.item.has_unheard() && self.item.step().agent().is_some() {
+            self.item.phase = Phase::Turn(Some(Nudge::Told));
+            return;
+        }
         let step = self.item.step().name.clone();
         match self.item.step().purpose() {
             Some(Purpose::Assess) => {

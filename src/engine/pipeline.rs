@@ -80,6 +80,7 @@ pub enum Effort {
     Medium,
     High,
     Xhigh,
+    #[serde(alias = "ultratink")]
     Max,
 }
 
@@ -138,6 +139,19 @@ impl Purpose {
 
     pub fn reads_diff(self) -> bool {
         matches!(self, Purpose::Review | Purpose::Describe)
+    }
+}
+
+impl std::str::FromStr for Effort {
+    type Err = &'static str;
+
+    /// orch spells the last one so, to keep its own session from thinking harder.
+    fn from_str(name: &str) -> Result<Effort, &'static str> {
+        Effort::ALL
+            .into_iter()
+            .find(|effort| effort.name() == name)
+            .or((name == "ultratink").then_some(Effort::Max))
+            .ok_or("unknown effort")
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Run {
     pub digest_at: Option<Timestamp>,
     pub outbox: Outbox,
     pub look: Look,
+    /// The latest questions that people have answered, with the answers.
+    pub answers: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +65,8 @@ pub struct Policy {
     pub notify: Routing,
     pub ship: Shipping,
     pub has_sources: bool,
+    /// One of its own.
+    pub has_playbook: bool,
     pub look_every: SignedDuration,
 }
 

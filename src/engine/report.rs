@@ -32,6 +32,8 @@ pub struct Report {
     pub question: Option<String>,
     #[serde(default)]
     pub options: Vec<String>,
+    /// With blocked or approval_needed: what you would do, and why.
+    pub recommendation: Option<String>,
     /// With continue: what you will do next.
     pub next: Option<String>,
     /// With reroute: who should take the work.

@@ -4,8 +4,8 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context, Ending, Event, Hold, LaunchId, Mode, Nudge, Order, OrderId, Permit, Phase, Record,
-    SessionId, Status, Topic,
+    Context, EndCause, Ending, Event, Hold, LaunchId, Mode, Nudge, Order, OrderId, Permit, Phase,
+    Record, SessionId, Signal, Status, Topic,
 };
 
 /// The wait before each restart of an agent in a row. After the last, the item is stalled.
@@ -22,6 +22,7 @@ const FAILED_LAUNCH: u32 = 4;
 /// The presence of a worker asks the daemon for a runner; `order` and `ending` are what that
 /// runner must be told, as often as it takes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Worker {
     pub launch: LaunchId,
     /// How many bytes of the spool have been applied.
@@ -44,6 +45,12 @@ pub struct Worker {
     pub runner_pid: Option<u32>,
     pub agent_pid: Option<u32>,
     pub session: Option<SessionId>,
+    pub started_at: Option<jiff::Timestamp>,
+    /// The nonce of a ping that is yet to be answered.
+    pub ping: Option<String>,
+    /// The turn's latest tool call.
+    pub action: Option<String>,
+    pub context_tokens: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -52,6 +59,8 @@ pub enum WorkerState {
     Loading,
     Ready,
     Working,
+    Blocked,
+    Escalated,
     Draining,
     Terminated,
 }
@@ -85,7 +94,7 @@ impl Context<'_> {
     pub(super) fn order(&mut self, order: Order) {
         let worker = self.worker();
         worker.last_order.0 += 1;
-        worker.order = Some(order);
+        (worker.order, worker.action) = (Some(order), None);
     }
 
     pub(super) fn read(&mut self, records: Vec<Record>, cursor: u64) {
@@ -102,7 +111,9 @@ impl Context<'_> {
     fn apply_record(&mut self, record: Record) {
         match record {
             Record::Started { pid, pane } => {
-                (self.worker().runner_pid, self.worker().pane) = (Some(pid), pane)
+                (self.worker().runner_pid, self.worker().pane) = (Some(pid), pane);
+                self.signal(Signal::Alive);
+                self.identify(None);
             }
             Record::AgentStarted { pid } => self.worker().agent_pid = Some(pid),
             Record::AgentEnded => self.worker().agent_pid = None,
@@ -134,7 +145,20 @@ impl Context<'_> {
                 }
             }
             Record::ContextFull => self.worker().context_full = true,
-            Record::Denied { tool, input } => self.log(Event::Denied { tool, input }),
+            Record::Denied { tool, input, call } => {
+                self.item.refused = call;
+                self.log(Event::Denied { tool, input });
+            }
+            Record::Granted => {
+                if let Some(call) = self.item.grant.take() {
+                    self.log(Event::Granted { tool: call.tool, input: call.shown });
+                }
+            }
+            Record::Heard(count) => self.item.heard = self.item.heard.max(count),
+            Record::Doing { action, context_tokens } => {
+                (self.worker().action, self.worker().context_tokens) =
+                    (Some(action), context_tokens)
+            }
             Record::Rescued { reference } => {
                 self.item.rescue = Some(reference.clone());
                 self.log(Event::Rescued { reference });
@@ -154,6 +178,7 @@ impl Context<'_> {
             Record::HungUp => self.worker().hung_up = true,
             Record::Closed(ending) => {
                 self.worker().closed = true;
+                self.terminated();
                 self.item.hold = match (ending, self.item.hold) {
                     (Ending::GiveUp | Ending::Release, _) | (Ending::Save, Hold::Nothing) => {
                         Hold::Nothing
@@ -166,9 +191,20 @@ impl Context<'_> {
 
     /// A quiet runner may be alive, so it is never failed, killed or replaced.
     pub(super) fn heartbeat(&mut self, heard: bool) {
+        if let Some(nonce) = self.worker().ping.take_if(|_| heard) {
+            let state = self.worker().state();
+            self.signal(Signal::Pong { nonce, state });
+        }
         if std::mem::replace(&mut self.worker().quiet, !heard) != heard {
             return;
         }
+        if heard {
+            self.signal(Signal::Alive);
+        }
+        self.quiet_changed(heard);
+    }
+
+    fn quiet_changed(&mut self, heard: bool) {
         match (&self.item.status, heard) {
             (Status::Running, false) => {
                 self.set_status(Status::Quiet);
@@ -187,7 +223,13 @@ impl Context<'_> {
     }
 
     pub(super) fn gone(&mut self, problem: Option<String>) {
-        self.heartbeat(true);
+        self.worker().ping = None;
+        if std::mem::take(&mut self.worker().quiet) {
+            self.quiet_changed(true);
+        }
+        if problem.is_some() {
+            self.signal(Signal::Terminated { cause: EndCause::Dead });
+        }
         let Some(worker) = self.item.worker.take() else { return };
         self.log(Event::WorkerEnded { launch: worker.launch });
         self.close_permit(worker.permit);

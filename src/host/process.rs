@@ -41,6 +41,10 @@ pub struct Sweep {
     pub children: bool,
 }
 
+pub fn is_inside_worker() -> bool {
+    std::env::var_os(LAUNCH_VARIABLE).is_some()
+}
+
 pub fn mark(launch: &LaunchId, part: &str) -> String {
     format!("{launch}/{part}")
 }

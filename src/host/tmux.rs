@@ -10,7 +10,8 @@ use tmux_interface::{
 use tokio::process::Command;
 
 use super::home::{self, Home};
-use super::{files, process};
+use super::panes::Server;
+use super::{files, panes, process};
 use crate::engine::ProjectId;
 use crate::problem::Problem;
 
@@ -32,6 +33,8 @@ pub struct Window {
     pub arguments: Vec<String>,
     /// What window 0 runs, if the session has to be made.
     pub overview: Vec<String>,
+    /// It is a pane beside the board, if there is room.
+    pub beside: bool,
 }
 
 pub fn session_name(folder: &str, id: ProjectId) -> String {
@@ -84,11 +87,25 @@ impl Tmux {
         let new_window = new_window.target_window(format!("={}:", window.session));
         let new_window = running(new_window.build(), &window.arguments);
         let new_session = NewSession::new().detached().session_name(window.session.clone());
-        let new_session = new_session.window_name("overview").width(120).height(40);
+        let new_session = new_session.window_name("board").width(120).height(40);
         let new_session = running(new_session.build(), &window.overview);
 
+        let (board, program) = (format!("={}:0.0", window.session), own_program.to_string_lossy());
+        let command: Vec<&str> =
+            [&*program].into_iter().chain(window.arguments.iter().map(String::as_str)).collect();
+        let open = async || {
+            let pid = if window.beside {
+                panes::beside(self, &board, &command).await.ok().flatten()
+            } else {
+                None
+            };
+            match pid {
+                Some(pid) => Ok(pid),
+                None => self.run(new_window.clone()).await,
+            }
+        };
         // Another launch may make the session first, and an emptied server may be on its way out.
-        let mut opened = self.run(new_window.clone()).await;
+        let mut opened = open().await;
         for pause in [0, 20, 200] {
             if opened.is_ok() {
                 break;
@@ -96,13 +113,23 @@ impl Tmux {
             tokio::time::sleep(Duration::from_millis(pause)).await;
             files::replace(&self.config_file(), CONFIG)?;
             let made = self.run(new_session.clone()).await;
-            opened = self.run(new_window.clone()).await.or_else(|error| made.and(Err(error)));
+            opened = open().await.or_else(|error| made.and(Err(error)));
         }
         opened?.parse().context("tmux gave no pid for the new pane")
     }
 
     pub async fn has_session(&self, session: &str) -> bool {
         self.run(HasSession::new().target_session(format!("={session}")).build()).await.is_ok()
+    }
+
+    pub async fn show_summary(&self, session: &str, summary: &str) -> Result<()> {
+        self.call(&["set-option", "-t", &format!("={session}:"), "@summary", summary])
+            .await
+            .map(drop)
+    }
+
+    pub async fn detach(&self, session: &str) -> Result<()> {
+        self.call(&["detach-client", "-s", &format!("={session}")]).await.map(drop)
     }
 
     pub async fn kill_server(&self) -> Result<()> {
@@ -113,8 +140,17 @@ impl Tmux {
     pub async fn attach(&self, session: &str, pane: Option<&str>) -> Result<std::process::Command> {
         if let Some(pane) = pane {
             self.run(SelectWindow::new().target_window(pane).build()).await?;
+            self.call(&["select-pane", "-t", pane]).await?;
         }
         Ok(self.command(AttachSession::new().target_session(format!("={session}")).build()))
+    }
+}
+
+impl Server for Tmux {
+    async fn call(&self, words: &[&str]) -> Result<String> {
+        let mut action = TmuxCommand::with_name(words[0].to_owned());
+        words[1..].iter().for_each(|word| _ = action.push_param(word.to_string()));
+        self.run(action).await
     }
 }
 

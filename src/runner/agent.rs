@@ -69,12 +69,7 @@ impl Agent {
         let (found, events) = mpsc::channel(64);
         tokio::spawn(write(stdin, to_write));
         let zone = invocation.variables.get("TZ").and_then(|name| TimeZone::get(name).ok());
-        tokio::spawn(read(
-            stdout,
-            wire::Reader::new(zone.unwrap_or_else(TimeZone::system)),
-            found,
-            input.clone(),
-        ));
+        tokio::spawn(read(stdout, wire::Reader::new(zone.unwrap_or_else(TimeZone::system)), found));
         let stderr = tokio::spawn(last_words(stderr));
         Ok(Agent {
             invocation,
@@ -144,19 +139,11 @@ async fn write(mut stdin: ChildStdin, mut messages: mpsc::UnboundedReceiver<Valu
     {}
 }
 
-async fn read(
-    stdout: ChildStdout,
-    mut reader: wire::Reader,
-    found: mpsc::Sender<Event>,
-    input: mpsc::UnboundedSender<Value>,
-) {
+async fn read(stdout: ChildStdout, mut reader: wire::Reader, found: mpsc::Sender<Event>) {
     let mut stdout = BufReader::new(stdout);
     while let Ok(Some(line)) = lines::next(&mut stdout, MAX_LINE_BYTES).await {
         for event in reader.read(&line) {
-            // What the profile allows is never asked about, so every request is for more.
-            if let Event::AsksPermission { request } = &event {
-                input.send(wire::deny(request)).ok();
-            } else if found.send(event).await.is_err() {
+            if found.send(event).await.is_err() {
                 return;
             }
         }

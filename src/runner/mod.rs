@@ -16,6 +16,7 @@ pub mod spool;
 pub mod transcript;
 pub mod trial;
 mod turn;
+pub mod typed;
 mod verify;
 mod watch;
 mod workspace;
@@ -81,6 +82,7 @@ pub async fn run(home: Home, key: ItemKey, launch: LaunchId) -> Result<()> {
 
     let socket = home.runner_socket(&launch);
     tokio::spawn(listen(UnixListener::bind(&socket)?, tell, rung));
+    key.id().into_iter().for_each(|id| typed::pass_on(home.clone(), id));
     let mut runner = Runner::new(home, key, launch, spool, out, told, bell);
     let served = runner.serve().await;
     let ended = runner.end_agent().await;
@@ -99,7 +101,7 @@ async fn lock_item(home: &Home, key: &ItemKey) -> Result<std::fs::File> {
     anyhow::bail!("the item already has a runner")
 }
 
-/// Keys typed in the pane do nothing. Losing the pane, or SIGTERM, ends the runner and its tree.
+/// Ctrl-C and its like do nothing. Losing the pane, or SIGTERM, ends the runner and its tree.
 fn watch_signals(tell: Sender<Told>) -> Result<()> {
     let mut signals =
         signal_hook::iterator::Signals::new([SIGHUP, SIGTERM, SIGINT, SIGQUIT, SIGTSTP])?;
@@ -153,9 +155,10 @@ impl Told {
 }
 
 /// Never resolves. Only a busy runner beats, so an idle one never wakes.
-async fn beat(bell: Sender<()>, period: std::time::Duration) {
+async fn beat(bell: Sender<()>, spool: Spool, period: std::time::Duration) {
     loop {
         tokio::time::sleep(period).await;
+        spool.beat();
         bell.send_replace(());
     }
 }
@@ -215,7 +218,7 @@ impl Runner {
                 };
             };
             self.out.learn_secrets(&instruction.site);
-            let heartbeat = beat(self.bell.clone(), instruction.heartbeat);
+            let heartbeat = beat(self.bell.clone(), self.spool.clone(), instruction.heartbeat);
             let work = async {
                 match (instruction.ending, &instruction.job) {
                     (Some(ending), _) => self.close(&instruction.site, ending).await,

@@ -57,6 +57,12 @@ impl Output {
         Ok(())
     }
 
+    /// For what must not be forgotten even in a power cut.
+    pub fn record_durably(&mut self, record: &Record) -> Result<()> {
+        self.record(record)?;
+        Ok(self.spool.sync_data()?)
+    }
+
     /// Spools a record that can wait for the next ring.
     pub fn note(&mut self, record: &Record) -> Result<()> {
         let mut line = serde_json::to_string(record)? + "\n";

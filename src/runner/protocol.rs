@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::agent::claude::carry::Carried;
 use crate::config::playbook::Playbook;
 use crate::config::{Channel, Config, Notify, UserConfig};
-use crate::engine::{Allowance, Billing, Conflict, Effort, Ending, OrderId, SessionId, Snapshot};
+use crate::engine::{
+    Allowance, Billing, Call, Conflict, Effort, Ending, OrderId, SessionId, Snapshot,
+};
 use crate::host::environment::{Environment, is_secret};
 use crate::host::files;
 use crate::host::git::{Git, RemoteGit};
@@ -19,7 +21,7 @@ use crate::host::project::Location;
 
 /// Raised when daemon and runner would no longer understand each other. A runner that is sent
 /// another number finishes the job in hand and leaves, and the daemon starts a new one.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// All that the runner should be doing now. It may be sent any number of times.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,6 +32,8 @@ pub struct Instruction {
     pub site: Site,
     pub job: Option<(OrderId, Job)>,
     pub ending: Option<Ending>,
+    /// What people have said that the agent may not have read, each with its number.
+    pub unheard: Vec<(usize, String)>,
 }
 
 /// The project as it is configured at this moment.
@@ -53,6 +57,8 @@ pub struct Captured {
     pub user: UserConfig,
     pub user_file: Option<PathBuf>,
     pub has_desktop: bool,
+    /// `OW_QUEUE_DIR`.
+    pub queue_dir: Option<PathBuf>,
     /// Absent for a project that was last started before it could have one.
     pub playbook: Option<Playbook>,
 }
@@ -98,6 +104,9 @@ pub struct Turn {
     /// In tokens: where the context is handed over, and roughly what the task alone takes of it.
     pub hand_over_at: u64,
     pub task_tokens: u64,
+    /// How many of the things that people have said the prompt covers.
+    pub told: usize,
+    pub grant: Option<Call>,
 }
 
 impl Captured {
@@ -122,7 +131,16 @@ impl Site {
     pub fn policy(&self) -> crate::engine::Policy {
         let notify =
             self.notify().routing(self.captured.has_desktop, self.captured.environment.zone());
-        crate::engine::Policy { billing: self.captured.billing, notify, ..self.config.policy() }
+        crate::engine::Policy {
+            billing: self.captured.billing,
+            notify,
+            has_playbook: self
+                .captured
+                .playbook
+                .as_ref()
+                .is_some_and(|playbook| *playbook != Playbook::merged("")),
+            ..self.config.policy()
+        }
     }
 
     pub fn git(&self) -> Result<Git> {

@@ -91,6 +91,7 @@ impl Runner {
             config: &site.config,
             checks: &turn.checks,
             effort: turn.effort,
+            may_leave_sandbox: turn.grant.as_ref().is_some_and(|call| call.outside_sandbox),
             worktree: &self.home.worktree(&self.key),
             folder,
             confinement: &self.confinement(site),
@@ -155,6 +156,18 @@ impl Runner {
             }
             Some(Event::Ended(Ended { end: TurnEnd::SessionLost, .. })) => {
                 Err(Cut::End(TurnEnd::SessionLost))
+            }
+            // What the profile allows is never asked about, so every request is for more.
+            Some(Event::AsksPermission { request, tool, input }) => {
+                let is_approved = watch
+                    .grant
+                    .take_if(|grant| wire::call(&tool, &input).as_ref() == Some(grant))
+                    .is_some();
+                if is_approved {
+                    self.out.record_durably(&Record::Granted)?;
+                }
+                self.agent()?.send(wire::permission(&request, is_approved.then_some(&input)));
+                Ok(Event::Alive)
             }
             Some(event) => {
                 agent.has_spoken = true;

@@ -36,6 +36,17 @@ impl Spool {
         self.file().exists()
     }
 
+    /// The folder's own time is the last heartbeat's.
+    pub fn beat(&self) {
+        File::open(&self.folder)
+            .and_then(|folder| folder.set_modified(std::time::SystemTime::now()))
+            .ok();
+    }
+
+    pub fn last_beat(&self) -> Option<std::time::SystemTime> {
+        self.folder.metadata().ok()?.modified().ok().max(self.written())
+    }
+
     pub fn written(&self) -> Option<std::time::SystemTime> {
         self.file().metadata().ok()?.modified().ok()
     }

@@ -53,6 +53,10 @@ impl Entry {
 pub struct Transcript(Rolling);
 
 impl Transcript {
+    pub fn file(folder: &Path) -> std::path::PathBuf {
+        folder.join(FILE)
+    }
+
     pub fn open(folder: &Path) -> Result<Transcript> {
         Rolling::open(&folder.join(FILE), SEGMENT_BYTES).map(Transcript)
     }

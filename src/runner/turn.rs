@@ -14,6 +14,7 @@ use crate::agent::claude::wire::{self, Control};
 use crate::agent::{Ended, Event, Response};
 use crate::engine::{Cause, Outcome, Record, Spend, TurnEnd};
 use crate::host::clock;
+use crate::text;
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 const SHOWN_RESULT_LINES: usize = 6;
@@ -32,9 +33,10 @@ impl Runner {
         let work = async {
             self.make_ready(site, turn, &mut watch).await?;
             self.agent()?.send(wire::prompt(&prompt, &turn.prompt));
+            watch.unanswered.push(prompt.clone());
             prompted = true;
             tokio::select! {
-                result = self.follow(&prompt, &mut watch, true) => result,
+                result = self.follow(&mut watch, true) => result,
                 () = clock::until(turn.allowance.deadline) => Err(Cut::Interrupt(Some(TurnEnd::Stopped))),
             }
         };
@@ -48,7 +50,7 @@ impl Runner {
         let (end, usable) = match result {
             Ok(end) => (Ok(Some(end)), true),
             Err(Cut::Interrupt(end)) if prompted => {
-                match self.interrupt(&prompt, &mut watch).await? {
+                match self.interrupt(&mut watch).await? {
                     // It had just finished.
                     Some(report @ TurnEnd::Report(_)) => (Ok(Some(report)), true),
                     last => (Ok(end), last.is_some()),
@@ -75,28 +77,26 @@ impl Runner {
     }
 
     /// The interrupted turn's result carries its true cost.
-    async fn interrupt(
-        &mut self,
-        prompt: &String,
-        watch: &mut Watch<'_>,
-    ) -> Result<Option<TurnEnd>> {
+    async fn interrupt(&mut self, watch: &mut Watch<'_>) -> Result<Option<TurnEnd>> {
         self.agent()?.send(wire::control("interrupt", Control::Interrupt));
         watch.hear(&Event::Retrying(INTERRUPT_GRACE));
-        Ok(tokio::time::timeout(INTERRUPT_GRACE, self.follow(prompt, watch, false))
+        Ok(tokio::time::timeout(INTERRUPT_GRACE, self.follow(watch, false))
             .await
             .ok()
             .and_then(Result::ok))
     }
 
     /// Follows events until the prompt's result. Once it has been interrupted, `enforce` is off.
-    async fn follow(
-        &mut self,
-        prompt: &String,
-        watch: &mut Watch<'_>,
-        enforce: bool,
-    ) -> Result<TurnEnd, Cut> {
+    async fn follow(&mut self, watch: &mut Watch<'_>, enforce: bool) -> Result<TurnEnd, Cut> {
+        let mut told = self.told.clone();
+        told.mark_changed();
         loop {
-            match self.next_event(watch).await? {
+            let event = tokio::select! {
+            biased;
+            Ok(()) = told.changed(), if enforce => { self.pass_on(watch)?; continue; }
+            event = self.next_event(watch) => event?,
+            };
+            match event {
                 Event::Began { session, permission_mode, sandbox } => {
                     let agent = self.agent()?;
                     if let Some(expected) = &agent.invocation.expected {
@@ -119,6 +119,12 @@ impl Runner {
                         Kind::Tool,
                         &format!("{} {input}", if is_report { "Report:" } else { &tool }),
                     );
+                    if !is_report {
+                        self.out.record(&Record::Doing {
+                            action: text::one_line(&format!("{tool} {input}"), 200),
+                            context_tokens: watch.fill,
+                        })?;
+                    }
                     if watch.may_stage() {
                         watch.staging = Some(tokio::spawn(self.worktree()?.clone().stage()));
                     }
@@ -140,7 +146,16 @@ impl Runner {
                 }
                 Event::Ended(ended) => {
                     self.settle(&ended, watch)?;
-                    if ended.prompts.contains(prompt) {
+                    let before = watch.unanswered.len();
+                    watch.unanswered.retain(|id| !ended.prompts.contains(id));
+                    let went_well = matches!(ended.end, TurnEnd::Report(_) | TurnEnd::NoReport);
+                    if watch.unanswered.is_empty() && went_well && watch.told > 0 {
+                        self.out.note(&Record::Heard(watch.told))?;
+                    }
+                    // A message that came too late to join the turn has started one of its own.
+                    if watch.unanswered.len() < before
+                        && (watch.unanswered.is_empty() || !went_well || !enforce)
+                    {
                         return Ok(ended.end);
                     }
                 }
@@ -153,6 +168,25 @@ impl Runner {
                 return Err(Cut::Interrupt(Some(end)));
             }
         }
+    }
+
+    fn pass_on(&mut self, watch: &mut Watch) -> Result<()> {
+        let instruction = self.told.borrow().instruction.clone();
+        for (number, said) in instruction.iter().flat_map(|instruction| &instruction.unheard) {
+            if *number >= watch.told {
+                let id = Uuid::new_v4().to_string();
+                self.agent()?.send(wire::prompt(
+                    &id,
+                    &format!(
+                        "The user says: {said}\n\nAct on that, and end with your report as before."
+                    ),
+                ));
+                self.out.show(Kind::Heading, &format!("you said: {said}"));
+                watch.told = number + 1;
+                watch.unanswered.push(id);
+            }
+        }
+        Ok(())
     }
 
     fn count(&mut self, response: &Response, watch: &mut Watch) -> Result<()> {
@@ -201,8 +235,12 @@ impl Runner {
             agent.session_spend = ended.session_spend;
             self.out.note(&Record::Settled(spend))?;
         }
-        for (tool, input) in ended.denied.iter().cloned() {
-            self.out.note(&Record::Denied { tool, input })?;
+        for (tool, input) in &ended.denied {
+            self.out.note(&Record::Denied {
+                tool: tool.clone(),
+                input: wire::gist(input),
+                call: wire::call(tool, input),
+            })?;
         }
         if watch.wrapping_up.is_some() || watch.is_full(self.agent()?.compacts_at.flatten()) {
             self.out.note(&Record::ContextFull)?;

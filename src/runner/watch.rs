@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::protocol::Turn;
 use crate::agent::claude::price;
 use crate::agent::{Event, Response, Tokens};
-use crate::engine::{Outage, Quota, Spend, TurnEnd};
+use crate::engine::{Call, Outage, Quota, Spend, TurnEnd};
 use crate::host::git::Staged;
 
 /// A running tool beats only every 30 seconds, and a new process needs time to start.
@@ -42,6 +42,10 @@ pub struct Watch<'a> {
     /// Tools that have been called since then.
     pub calls_since_staging: u32,
     pub fill: u64,
+    pub grant: Option<Call>,
+    /// How many of the things that people have said were sent, and the messages yet to be answered.
+    pub told: usize,
+    pub unanswered: Vec<String>,
     /// Responses since the agent was asked to wrap up.
     pub wrapping_up: Option<u32>,
 }
@@ -66,6 +70,9 @@ impl<'a> Watch<'a> {
             staging: None,
             calls_since_staging: 0,
             fill: 0,
+            grant: turn.grant.clone(),
+            told: turn.told,
+            unanswered: Vec::new(),
             wrapping_up: None,
         }
     }
@@ -145,7 +152,7 @@ impl<'a> Watch<'a> {
     /// Whether the process must end with the turn. A request to wrap up that the turn never took
     /// would start a paid turn of its own, and only a new process is sure to tell of overage again.
     pub fn spoils_the_process(&self) -> bool {
-        self.wrapping_up.is_some() || self.overage.is_some()
+        self.wrapping_up.is_some() || self.overage.is_some() || !self.unanswered.is_empty()
     }
 
     /// Why the turn must stop now, if it must. A response is paid for once it has begun, so the

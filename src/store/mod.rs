@@ -24,7 +24,7 @@ pub use read::{Page, Scope};
 pub use views::{EventView, ItemView, WorkerView, round_usd};
 
 /// Only ever added to. The stored JSON follows the same rule: a new field needs a default.
-const MIGRATIONS: &[M] = &[M::up(include_str!("001.sql"))];
+const MIGRATIONS: &[M] = &[M::up(include_str!("001.sql")), M::up(include_str!("002.sql"))];
 
 /// A larger database is not read through at each start, which would hold up adoption.
 const CHECKED_BYTES: u64 = 64 << 20;
@@ -52,7 +52,7 @@ impl Store {
             let connection = Connection::open(path)?;
             // A daemon that fails must not write its log into a damaged file as it closes.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-            is_current(&connection)?;
+            version(&connection)?;
             if path.metadata()?.len() < CHECKED_BYTES {
                 let verdict: String =
                     connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
@@ -61,7 +61,7 @@ impl Store {
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
             )?;
-            Store::migrated(connection)
+            Store::migrated(connection, Some(path))
         };
         let store = open().map_err(|error| explain(error, path))?;
         files::append(&witness(path))?;
@@ -77,17 +77,28 @@ impl Store {
                 let connection =
                     Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
                 connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-                anyhow::Ok(is_current(&connection)?.then_some(connection))
+                // At version 0, the daemon is only just making it.
+                (version(&connection)? > 0)
+                    .then(|| Store::migrated(connection, Some(path)))
+                    .transpose()
             };
-            if let Some(connection) = open().map_err(|error| explain(error, path))? {
-                return Ok(Store { connection, pipelines: RefCell::default() });
+            if let Some(store) = open().map_err(|error| explain(error, path))? {
+                return Ok(store);
             }
         }
-        Store::migrated(Connection::open_in_memory()?)
+        Store::migrated(Connection::open_in_memory()?, None)
     }
 
-    fn migrated(mut connection: Connection) -> Result<Store> {
-        Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
+    /// A view migrates too, since it may be the first thing that is run after an upgrade.
+    fn migrated(mut connection: Connection, path: Option<&Path>) -> Result<Store> {
+        if version(&connection)? < MIGRATIONS.len() {
+            let lock =
+                path.map(|path| files::append(&path.with_extension("migrating"))).transpose()?;
+            lock.as_ref().map(std::fs::File::lock).transpose()?;
+            connection.set_transaction_behavior(rusqlite::TransactionBehavior::Immediate);
+            Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
+            connection.set_transaction_behavior(rusqlite::TransactionBehavior::Deferred);
+        }
         Ok(Store { connection, pipelines: RefCell::default() })
     }
 
@@ -98,12 +109,12 @@ impl Store {
     }
 }
 
-fn is_current(connection: &Connection) -> Result<bool> {
+fn version(connection: &Connection) -> Result<usize> {
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if version as usize > MIGRATIONS.len() {
         bail!(Problem::new("the database was written by a newer midwatch", "upgrade this one"));
     }
-    Ok(version as usize == MIGRATIONS.len())
+    Ok(version as usize)
 }
 
 /// Exists once a database has. SQLite takes a missing or empty file for a new one.

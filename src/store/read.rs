@@ -1,5 +1,6 @@
 //! Queries, for the daemon's start and for views.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -165,12 +166,25 @@ impl Store {
         self.rows(&sql, params![project.0, status, limit], |row| json(row, 0))
     }
 
+    /// By status. One that no item has is absent.
+    pub fn counts(&self, project: ProjectId) -> Result<BTreeMap<String, u32>> {
+        let sql = "SELECT status, count FROM counts WHERE project = ?1 AND count > 0";
+        Ok(self.rows(sql, [project.0], |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
+    }
+
     pub fn count(&self, project: ProjectId, status: &str) -> Result<u32> {
-        let sql = "SELECT count(*) FROM items WHERE project = ?1 AND status = ?2";
-        Ok(self
-            .connection
-            .prepare_cached(sql)?
-            .query_row(params![project.0, status], |row| row.get(0))?)
+        Ok(self.counts(project)?.get(status).copied().unwrap_or(0))
+    }
+
+    pub fn ids_after(&self, project: ProjectId, after: ItemId) -> Result<Vec<ItemId>> {
+        let sql = "SELECT id FROM items NOT INDEXED WHERE id > ?2 AND project = ?1 ORDER BY id";
+        self.rows(sql, [project.0, after.0], |row| Ok(ItemId(row.get(0)?)))
+    }
+
+    /// The newest, since a finished item's alias may be used again.
+    pub fn item_with_alias(&self, project: ProjectId, alias: &str) -> Result<Option<ItemView>> {
+        let sql = "SELECT view FROM items NOT INDEXED WHERE project = ?1 AND view ->> '$.alias' = ?2 ORDER BY id DESC LIMIT 1";
+        Ok(self.rows(sql, params![project.0, alias], |row| json(row, 0))?.pop())
     }
 
     pub fn open_ids(&self, project: ProjectId) -> Result<Vec<ItemId>> {

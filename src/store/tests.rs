@@ -57,3 +57,23 @@ fn a_newer_database_is_refused() {
         assert!(format!("{:#}", opened.err().unwrap()).contains("newer midwatch"));
     }
 }
+
+/// Written by the first release: one item that is done, one that waits, and one at work.
+#[test]
+fn a_database_of_format_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state.db");
+    Connection::open(&path).unwrap().execute_batch(include_str!("format-1.sql")).unwrap();
+    let (store, project) = (Store::view(&path).unwrap(), ProjectId(1));
+    assert_eq!(
+        store.counts(project).unwrap(),
+        ["done", "running", "waiting"].map(|status| (status.into(), 1)).into()
+    );
+    assert_eq!(store.item_views(project, "done", false, 9).unwrap()[0].title, "Works");
+    assert_eq!((store.open_items().unwrap().len(), store.workers(None).unwrap().len()), (2, 1));
+    assert_eq!(
+        store.events(Page { scope: None, item: None, after: 0 }).unwrap().len() as i64,
+        store.last_event().unwrap()
+    );
+    assert!(store.projects().unwrap()[0].run.mode.is_running() && store.account().is_ok());
+}

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{
-    Event, Item, ItemId, LaunchId, Opened, Queue, SessionId, Size, Status, WorkerState,
+    Event, Item, ItemId, LaunchId, Nudge, Opened, Order, Phase, Question, Queue, SessionId, Size,
+    Status, WorkerState,
 };
 use crate::host::home::{Home, ItemKey};
 
@@ -52,6 +53,11 @@ pub struct ItemView {
     #[serde(default)]
     pub next: Option<String>,
     pub issue: Option<u64>,
+    pub question: Option<Question>,
+    pub alias: Option<String>,
+    pub model: Option<String>,
+    /// Its start.
+    pub acceptance: Option<String>,
     pub pr: Option<Opened>,
 }
 
@@ -66,6 +72,9 @@ pub struct WorkerView {
     pub runner_pid: Option<u32>,
     pub agent_pid: Option<u32>,
     pub session_id: Option<SessionId>,
+    pub action: Option<String>,
+    #[serde(default)]
+    pub context_tokens: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -78,6 +87,15 @@ pub struct EventView {
 }
 
 impl ItemView {
+    /// What needs the user comes first.
+    pub const STATUSES: [&str; 8] =
+        ["waiting", "stalled", "failed", "running", "queued", "paused", "done", "cancelled"];
+    pub const FINISHED: [&str; 3] = ["done", "failed", "cancelled"];
+
+    pub fn handle(&self) -> String {
+        self.id.handle(self.alias.as_deref())
+    }
+
     pub fn of(item: &Item, project: PathBuf, home: &Home) -> ItemView {
         let in_line = item.in_line_for.map(|queue| match queue {
             Queue::Checks => "waits for its turn to run the checks".into(),
@@ -87,7 +105,11 @@ impl ItemView {
         ItemView {
             id: item.id,
             project,
-            title: item.spec.title.clone(),
+            title: item.title(),
+            question: item.question.clone(),
+            alias: item.spec.alias.clone(),
+            model: item.spec.model.clone(),
+            acceptance: item.acceptance.as_ref().map(|text| crate::text::head(text, 400).into()),
             status: item.status.name().into(),
             stage: stage.into(),
             step: step.into(),
@@ -131,7 +153,7 @@ impl ItemView {
             after: item.after,
             issue: item.spec.issue.as_ref().map(|issue| issue.number),
             pr: item.pull.as_ref().and_then(|pull| pull.opened.clone()),
-            next: item.status.next_step(item.id),
+            next: item.next_step(),
         }
     }
 }
@@ -141,13 +163,42 @@ impl WorkerView {
         item.worker.as_ref().map(|worker| WorkerView {
             item: item.id,
             launch: worker.launch.clone(),
-            state: worker.state(),
+            state: match worker.state() {
+                _ if item.question.is_some() && !worker.closed => WorkerState::Escalated,
+                WorkerState::Working
+                    if matches!(item.phase, Phase::Turn(Some(Nudge::Consult(_)))) =>
+                {
+                    WorkerState::Blocked
+                }
+                state => state,
+            },
+            action: worker
+                .order
+                .as_ref()
+                .map(|order| worker.action.clone().unwrap_or_else(|| doing(order)))
+                .or(item.held.as_ref().map(|held| held.why.clone())),
+            context_tokens: worker.context_tokens,
             quiet: worker.quiet,
             pane: worker.pane.clone(),
             runner_pid: worker.runner_pid,
             agent_pid: worker.agent_pid,
             session_id: worker.session.clone(),
         })
+    }
+}
+
+fn doing(order: &Order) -> String {
+    match order {
+        Order::Locate | Order::Open => "setting up its worktree".into(),
+        Order::Turn => "thinking".into(),
+        Order::Command(command) => format!("running {command}"),
+        Order::Check(commands) => format!("checking: {}", commands.join("; ")),
+        Order::Integrate(_) | Order::Land { .. } => "merging".into(),
+        Order::Commit { .. }
+        | Order::Restore(_)
+        | Order::Survey
+        | Order::TakeStock
+        | Order::Write(_) => "saving its work".into(),
     }
 }
 

@@ -99,6 +99,7 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         skip,
         only,
         stop_after_plan,
+        alias,
     } = options;
     let after = after.map(String::from);
     let defaults = Task {
@@ -113,6 +114,7 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         skip,
         only,
         stop_after_plan,
+        alias,
         ..Task::default()
     };
     let tasks: Vec<Task> = tasks.into_iter().map(|task| task.or(&defaults)).collect();

@@ -56,8 +56,52 @@ pub enum Verb {
     },
     /// Show the event log
     History(History),
-    /// Watch the workers in tmux
-    Attach { id: Option<ItemId> },
+    /// See and steer everything on one screen
+    Board,
+    /// Watch the board and the workers in tmux
+    Attach {
+        id: Option<ItemId>,
+        /// Show them beside this pane of your own tmux
+        #[arg(long)]
+        split: bool,
+        #[arg(long, hide = true, requires = "split")]
+        beside: Option<String>,
+    },
+    /// Say something to an item's agent, also in the middle of its turn
+    Say {
+        id: ItemId,
+        /// Or - to read it from stdin
+        text: String,
+    },
+    /// Answer an item's question. It goes on in the same session
+    Answer {
+        id: ItemId,
+        /// Or - to read it from stdin
+        text: String,
+        /// Also add it to the project's playbook
+        #[arg(long)]
+        remember: bool,
+    },
+    /// Allow, once, what an item has asked for
+    Approve { id: ItemId },
+    /// Refuse what an item has asked for
+    Deny {
+        id: ItemId,
+        /// What to tell it
+        why: Option<String>,
+    },
+    /// Pause an item and work in its session yourself. It goes on when you exit
+    Take { id: ItemId },
+    /// Serve orch's tools to your own agent, over stdio
+    Mcp,
+    /// Write out the Claude Code plugin, and print its folder
+    Plugin,
+    #[command(hide = true)]
+    Hook,
+    #[command(hide = true)]
+    Views,
+    #[command(hide = true)]
+    View { id: ItemId },
     /// Pause an item, or this whole project, now. Work so far is kept
     Pause { id: Option<ItemId> },
     /// Go on with a paused item, or with all of this project's
@@ -282,6 +326,8 @@ pub struct TaskOptions {
     /// Make a plan, and then wait for `resume`
     #[arg(long)]
     pub stop_after_plan: bool,
+    #[arg(long, hide = true, value_parser = crate::config::tasks::alias)]
+    pub alias: Option<String>,
 }
 
 #[derive(Args)]
@@ -330,10 +376,11 @@ impl Report {
 }
 
 fn effort() -> impl TypedValueParser<Value = Effort> {
-    let named = |name: String| {
-        Effort::ALL.into_iter().find(|effort| effort.name() == name).ok_or("unknown")
+    let value = |effort: Effort| {
+        clap::builder::PossibleValue::new(effort.name())
+            .aliases((effort == Effort::Max).then_some("ultratink"))
     };
-    PossibleValuesParser::new(Effort::ALL.map(Effort::name)).try_map(named)
+    PossibleValuesParser::new(Effort::ALL.map(value)).try_map(|name| name.parse::<Effort>())
 }
 
 fn clock_time(text: &str) -> Result<Time, String> {

@@ -10,8 +10,21 @@ use crate::engine::ItemId;
 use crate::host::tmux::{self, Tmux};
 use crate::problem::Problem;
 use crate::runner::protocol::Captured;
+use crate::store::ProjectRow;
 
 pub async fn attach(place: &Place, id: Option<ItemId>) -> Result<()> {
+    Err(client(place, id).await?.exec()).context("cannot start tmux")
+}
+
+pub fn server(place: &Place, project: &ProjectRow) -> Result<Tmux> {
+    Ok(Tmux {
+        program: Captured::load(&place.home, &project.location.root)?.environment.tmux,
+        home: place.home.clone(),
+    })
+}
+
+/// Selects the item's pane, or the board, and returns the command that shows it.
+pub async fn client(place: &Place, id: Option<ItemId>) -> Result<std::process::Command> {
     let store = place.store()?;
     let (project, pane) = match id {
         Some(id) => {
@@ -25,9 +38,13 @@ pub async fn attach(place: &Place, id: Option<ItemId>) -> Result<()> {
         None => {
             let mut projects = place.shown_projects(&store, false)?.into_iter();
             let Some(project) = projects.find(|project| project.run.mode.is_running()) else {
-                bail!(Problem::new("nothing is running here", "start work: midwatch run"));
+                bail!(Problem::new(
+                    "nothing is running here",
+                    "start work with `midwatch run`, or see `midwatch board`"
+                ));
             };
-            let pane = store.workers(Some(project.id))?.into_iter().find_map(|worker| worker.pane);
+            let pane =
+                Some(format!("={}:0.0", tmux::session_name(&project.location.name(), project.id)));
             (project, pane)
         }
     };
@@ -37,17 +54,13 @@ pub async fn attach(place: &Place, id: Option<ItemId>) -> Result<()> {
             "use `midwatch logs ID` or `midwatch history --follow`"
         ));
     }
-    let program = Captured::load(&place.home, &project.location.root)?.environment.tmux;
-    let (tmux, session) = (
-        Tmux { program, home: place.home.clone() },
-        tmux::session_name(&project.location.name(), project.id),
-    );
+    let (tmux, session) =
+        (server(place, &project)?, tmux::session_name(&project.location.name(), project.id));
     if !tmux.has_session(&session).await {
         bail!(Problem::new(
             "no worker has started yet",
             "queue a task: midwatch add \"your task\""
         ));
     }
-    let error = tmux.attach(&session, pane.as_deref()).await?.exec();
-    Err(error).context("cannot start tmux")
+    tmux.attach(&session, pane.as_deref()).await
 }

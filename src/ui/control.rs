@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::place::{self, Configured, Place};
 use super::preflight::Present;
-use super::{describe, history, preflight, print};
+use super::{describe, preflight, print};
 use crate::daemon::client;
 use crate::daemon::protocol::{ItemAction, ProjectAction, Request};
 use crate::engine::{ItemId, ProjectId};
@@ -16,9 +16,17 @@ const WIND_DOWN: Duration = Duration::from_secs(30);
 
 pub async fn item(place: &Place, id: ItemId, action: ItemAction) -> Result<()> {
     let store = place.store()?;
-    let (_, project) = place::item(&store, id)?;
-    let sets_going =
-        matches!(action, ItemAction::Resume | ItemAction::Retry { .. } | ItemAction::Revise(_));
+    let (item, project) = place::item(&store, id)?;
+    let sets_going = matches!(
+        action,
+        ItemAction::Resume
+            | ItemAction::Retry { .. }
+            | ItemAction::Revise(_)
+            | ItemAction::Reply(_)
+    );
+    if sets_going && item.needs_go() {
+        super::reply::require_person(&format!("resume {id}"))?;
+    }
     if sets_going {
         refresh(place, &project, Present::No).await?;
     }
@@ -92,7 +100,7 @@ pub async fn wait_until(place: &Place, has_stopped: impl Fn() -> Result<bool>) -
     let gone = async {
         let mut watch = None;
         while !has_stopped()? {
-            history::news(place, &mut watch).await;
+            client::Watch::news(&place.home, &mut watch).await;
         }
         Ok(())
     };

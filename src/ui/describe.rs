@@ -153,6 +153,9 @@ pub fn progress(view: &EventView) -> Option<String> {
         | Event::WorkerEnded { .. }
         | Event::Reported { .. }
         | Event::Spent { .. }
+        | Event::Worker { .. }
+        | Event::Escalated(_)
+        | Event::Answered { .. }
         | Event::Released
         | Event::StepFinished { .. } => true,
         _ => false,
@@ -251,6 +254,13 @@ fn words(event: &Event) -> String {
         Event::Published { url, draft, .. } => {
             format!("published{}: {url}", if *draft { " as a draft" } else { "" })
         }
+        Event::Worker { signal } => {
+            format!("worker: {}", serde_json::json!(signal)["signal"].as_str().unwrap_or_default())
+        }
+        Event::Escalated(question) => format!("escalated: {}", question.text),
+        Event::Answered { answer } => format!("answered: {answer}"),
+        Event::Said { text } => format!("was told: {text}"),
+        Event::Granted { tool, input } => format!("allowed once, {tool}: {input}"),
         Event::Collected => "worktree freed".into(),
     }
 }

@@ -30,6 +30,7 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
             .map(|(step, d)| json!({"step": step, "chose": d.chose, "why": d.why}));
         let mut full = serde_json::to_value(&view)?;
         full["task"] = json!(item.spec.task);
+        full["told"] = json!(item.told);
         full["acceptance"] = json!(item.acceptance);
         full["pipeline"] = json!(item.pipeline.name);
         full["spend"] = item.spend.iter().map(|(step, spend)| json!({"step": step, "cost_usd": round_usd(spend.usd), "tokens": spend.tokens})).collect();
@@ -58,6 +59,7 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
     let cut = if item.spec.task.len() > shown { "\n[… `--json` has it all]" } else { "" };
     section("Task", [format!("{}{cut}", text::head(&item.spec.task, shown))])?;
     section("Acceptance", item.acceptance.clone())?;
+    section("What it has been told", item.told.clone())?;
     section(
         "Notes",
         item.notes.iter().map(|(step, note)| format!("{step}: {}", text::head(note, shown))),

@@ -10,6 +10,7 @@ mod account;
 mod add;
 mod arguments;
 mod attach;
+pub mod board;
 mod control;
 mod deliver;
 mod demo;
@@ -25,12 +26,17 @@ mod manual;
 mod morning;
 mod place;
 mod playbook;
+mod plugin;
 mod preflight;
 mod recover;
+mod reply;
 mod report;
 mod run;
 mod service;
+mod split;
 mod status;
+mod take;
+mod views;
 mod watchdog;
 
 use std::io::Write;
@@ -46,7 +52,8 @@ use crate::host::home::ItemKey;
 use crate::problem::Problem;
 use crate::{agent, errands, runner, text};
 use arguments::{Arguments, Verb};
-use place::Place;
+use board::Seat;
+pub use place::Place;
 
 pub fn main() -> ExitCode {
     let verb = Arguments::parse().verb;
@@ -85,7 +92,26 @@ async fn dispatch(verb: Verb) -> Result<ExitCode> {
         Verb::Status { id: None, all, json } => status::show(&Place::here()?, all, json),
         Verb::Logs { id, json } => detail::logs(&Place::here()?, id, json),
         Verb::History(arguments) => history::history(&Place::here()?, arguments).await,
-        Verb::Attach { id } => attach::attach(&Place::here()?, id).await,
+        Verb::Attach { id, split: false, .. } => attach::attach(&Place::here()?, id).await,
+        Verb::Attach { id: None, beside, .. } => {
+            board::board(&Place::here()?, None, Seat::Split(split::own_pane(beside)?)).await
+        }
+        Verb::Attach { id: Some(id), beside, .. } => {
+            split::open(&Place::here()?, id, &split::own_pane(beside)?).await
+        }
+        Verb::Board => board::board(&Place::here()?, None, Seat::Terminal).await,
+        Verb::View { id } => split::view(&Place::here()?, id).await,
+        Verb::Views => views::write(&Place::here()?, read_json()?).await,
+        Verb::Say { id, text } => reply::say(&Place::here()?, id, text).await,
+        Verb::Answer { id, text, remember } => {
+            reply::answer(&Place::here()?, id, text, remember).await
+        }
+        Verb::Approve { id } => reply::approve(&Place::here()?, id).await,
+        Verb::Deny { id, why } => reply::deny(&Place::here()?, id, why).await,
+        Verb::Take { id } => take::take(&Place::here()?, id).await,
+        Verb::Mcp => crate::orch::mcp::serve(Place::here()?.home).await,
+        Verb::Plugin => plugin::plugin(&Place::here()?),
+        Verb::Hook => plugin::hook(&Place::here()?),
         Verb::Pause { id: Some(id) } => control::item(&Place::here()?, id, ItemAction::Pause).await,
         Verb::Pause { id: None } => control::hold(&Place::here()?, false).await,
         Verb::Resume { id: Some(id) } => {
@@ -120,7 +146,9 @@ async fn dispatch(verb: Verb) -> Result<ExitCode> {
         Verb::Runner { item, launch } => {
             runner::run(Place::here()?.home, ItemKey(item), LaunchId(launch)).await
         }
-        Verb::Overview { project } => history::overview(&Place::here()?, ProjectId(project)).await,
+        Verb::Overview { project } => {
+            board::board(&Place::here()?, Some(ProjectId(project)), Seat::WindowZero).await
+        }
         Verb::ScriptedAgent { script, resume, .. } => agent::scripted::run(script, resume),
     }?;
     Ok(ExitCode::SUCCESS)

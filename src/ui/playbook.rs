@@ -35,7 +35,7 @@ pub async fn playbook(place: &Place, step: Option<String>, id: Option<ItemId>) -
             Arc::new(config.build_pipeline(&config.pipeline)?),
         ))
     };
-    let red = stored.as_ref().map(|(_, project)| project.run.red.clone()).unwrap_or_default();
+    let run = stored.as_ref().map(|(_, project)| project.run.clone()).unwrap_or_default();
     let mut item = stored.map_or_else(example, |(item, _)| Ok(item))?;
     let position = item
         .pipeline
@@ -84,6 +84,6 @@ pub async fn playbook(place: &Place, step: Option<String>, id: Option<ItemId>) -
         base,
     };
     super::print(harmless(
-        prompt::turn(&item, &item.branch.clone().unwrap_or_else(fresh), &site, &red)?.trim_end(),
+        prompt::turn(&item, &item.branch.clone().unwrap_or_else(fresh), &site, &run)?.trim_end(),
     ))
 }

@@ -92,6 +92,11 @@ impl<'a> Preflight<'a> {
         let (file, captured) = (UserConfig::file()?, &mut self.captured);
         (captured.user, captured.user_file) = (UserConfig::read(&file)?, Some(file));
         captured.playbook = Some(Playbook::read(self.config, self.root)?);
+        captured.queue_dir = self
+            .shell
+            .get("OW_QUEUE_DIR")
+            .filter(|folder| !folder.is_empty())
+            .map(|folder| captured.environment.expand(Path::new(folder), self.root));
         let mut notifying = environment::named(
             &self.shell,
             "DISPLAY WAYLAND_DISPLAY DBUS_SESSION_BUS_ADDRESS XDG_RUNTIME_DIR",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::place::Place;
-use super::{history, print_json};
+use super::print_json;
 use crate::daemon::client;
 use crate::daemon::protocol::Request;
 use crate::daemon::reconcile::{self, Finding, Kind};
@@ -41,7 +41,7 @@ pub async fn recover(place: &Place, dry_run: bool, json: bool) -> Result<()> {
                 if pending.is_empty() {
                     return anyhow::Ok(());
                 }
-                history::news(place, &mut watch).await;
+                client::Watch::news(&place.home, &mut watch).await;
             }
         };
         tokio::time::timeout(PATIENCE, settle).await.unwrap_or(Ok(()))?;

@@ -21,7 +21,7 @@ pub async fn daemon(detached: bool, service: bool) -> Result<()> {
     let home = Home::from_env()?;
     let log = Mutex::new(Rolling::open(&home.daemon_log(), LOG_BYTES)?);
     tracing_subscriber::fmt()
-        .with_writer(log.and(std::io::stderr))
+        .with_writer(log.and(std::io::stderr.with_filter(move |_| !detached)))
         .with_target(false)
         .log_internal_errors(false)
         .init();

@@ -15,9 +15,6 @@ use crate::runner::protocol::Captured;
 use crate::store::{ItemView, ProjectRow, Store, WorkerView};
 use crate::text::{self, harmless};
 
-/// What needs the user comes first.
-pub const STATUSES: [&str; 8] =
-    ["waiting", "stalled", "failed", "running", "queued", "paused", "done", "cancelled"];
 const SHOWN_PER_STATUS: u32 = 20;
 
 #[derive(Serialize)]
@@ -146,8 +143,8 @@ fn project_lines(
         );
     }
     let (mut views, mut hidden) = (Vec::new(), Vec::new());
-    for status in STATUSES {
-        let newest = ["done", "failed", "cancelled"].contains(&status);
+    for status in ItemView::STATUSES {
+        let newest = ItemView::FINISHED.contains(&status);
         let limit = if all { u32::MAX } else { SHOWN_PER_STATUS };
         let mut found = store.item_views(project.id, status, newest, limit)?;
         if found.len() as u32 == limit

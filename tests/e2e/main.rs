@@ -2,6 +2,7 @@
 //! against a stand-in API. Each runs sealed, with only loopback. `make test` installs what they need.
 
 mod bad_input;
+mod board;
 mod chaos;
 mod commands;
 mod confinement;
@@ -11,7 +12,9 @@ mod keeping;
 mod limits;
 mod morning;
 mod notifications;
+mod orch;
 mod panes;
+mod person;
 mod pipelines;
 mod pulls;
 mod real_cli;

@@ -19,7 +19,7 @@ fn a_pane_shows_the_work_and_obeys_no_escape() {
             &["step build/execute, attempt 1 (scripted agent)", "[scripted agent] one"],
         );
         let windows = world.tmux(&["list-windows", "-a", "-F", "#S #W #{history_limit}"]).ok();
-        assert_eq!(windows, "repo-1 overview 2000\nrepo-1 wrk_001 2000\n");
+        assert_eq!(windows, "repo-1 board 2000\nrepo-1 wrk_001 2000\n");
         assert!(!world.tmux(&["display", "-p", "-t", &pane, "#T"]).ok().contains("PWNED"));
         assert!(!world.midwatch(&["logs", "1"]).ok().contains('\x1b'));
     });

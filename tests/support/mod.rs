@@ -3,7 +3,9 @@
 pub mod api;
 pub mod github;
 pub mod http;
+pub mod mcp;
 pub mod systemd;
+pub mod terminal;
 pub mod world;
 
 use std::process::Command;

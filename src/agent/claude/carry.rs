@@ -123,7 +123,9 @@ impl Sources {
             };
             let copy = copies.as_array().into_iter().flatten().find(applies);
             let path = copy.and_then(|copy| copy["installPath"].as_str()).map(PathBuf::from);
-            if let Some(path) = path.filter(|path| path.is_dir() && enabled(id) == Some(true)) {
+            if let Some(path) = path.filter(|path| {
+                path.is_dir() && enabled(id) == Some(true) && !id.starts_with("midwatch@")
+            }) {
                 plugins.push((id.split('@').next().unwrap_or(id).into(), path));
             }
         }

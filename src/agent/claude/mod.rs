@@ -33,6 +33,8 @@ pub struct Launch<'a> {
     pub config: &'a Config,
     pub checks: &'a [String],
     pub effort: Option<Effort>,
+    /// A person has approved one command outside the sandbox.
+    pub may_leave_sandbox: bool,
     pub worktree: &'a Path,
     pub folder: PathBuf,
     pub confinement: &'a Confinement,
@@ -129,10 +131,18 @@ impl Launch<'_> {
         }
         // The sandbox holds only Bash. Without these the CLI itself would read a hidden file for
         // an agent that made CLAUDE.md a link to it.
-        let deny = rules("Read", &confinement.hidden);
+        let (mut deny, mut ask) = (rules("Read", &confinement.hidden), Vec::new());
+        // Asking is possible only in the turn that holds an approval, and the runner then answers.
+        let leaving = (self.config.permissions == Profile::Sandbox)
+            .then(|| format!("Bash({}:true)", wire::OUTSIDE));
+        if self.may_leave_sandbox {
+            ask.extend(leaving)
+        } else {
+            deny.extend(leaving)
+        }
         let mut settings = Value::Object(self.carried.settings.clone());
         settings["disableAllHooks"] = json!(true);
-        settings["permissions"] = json!({"allow": allow, "deny": deny});
+        settings["permissions"] = json!({"allow": allow, "ask": ask, "deny": deny});
         if self.config.permissions == Profile::Sandbox {
             let secrets = self.provider.keys().filter(|name| environment::is_secret(name));
             let secrets: Vec<_> =
@@ -143,7 +153,7 @@ impl Launch<'_> {
             settings["sandbox"] = json!({
                 "enabled": true,
                 "failIfUnavailable": true,
-                "allowUnsandboxedCommands": false,
+                "allowUnsandboxedCommands": self.may_leave_sandbox,
                 "network": {
                     "strictAllowlist": true,
                     "allowedDomains": domains,

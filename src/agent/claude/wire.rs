@@ -10,11 +10,15 @@ use serde_json::{Value, json};
 
 use super::outage;
 use crate::agent::{Ended, Event, Response, Tokens};
-use crate::engine::{Cause, Outage, Quota, SessionId, Spend, TurnEnd, Usage};
+use crate::engine::{Call, Cause, Outage, Quota, SessionId, Spend, TurnEnd, Usage};
 use crate::text;
 
 /// The tool through which the agent gives its report.
 pub const REPORT_TOOL: &str = "StructuredOutput";
+
+/// The field by which a command asks to run outside the sandbox.
+pub const OUTSIDE: &str = "dangerouslyDisableSandbox";
+const MAX_CALL_BYTES: usize = 8000;
 
 const DENIAL: &str = "midwatch refused this call: the permission profile does not allow it, and nobody is \
     here to ask. Find another way, or report approval_needed.";
@@ -49,9 +53,35 @@ pub fn control(id: &str, control: Control) -> Value {
     json!({"type": "control_request", "request_id": id, "request": request})
 }
 
-pub fn deny(request: &str) -> Value {
-    let response = json!({"behavior": "deny", "message": DENIAL});
+/// With `allowed`, the call runs with that input, this once.
+pub fn permission(request: &str, allowed: Option<&Value>) -> Value {
+    let response = allowed.map_or(
+        json!({"behavior": "deny", "message": DENIAL}),
+        |input| json!({"behavior": "allow", "updatedInput": input}),
+    );
     json!({"type": "control_response", "response": {"subtype": "success", "request_id": request, "response": response}})
+}
+
+/// `None` if it is too long for a person to read before approving it.
+pub fn call(tool: &str, input: &Value) -> Option<Call> {
+    let mut input = input.as_object()?.clone();
+    input.retain(|key, value| {
+        !["description", "timeout"].contains(&&**key) && (key != OUTSIDE || *value == true)
+    });
+    input.sort_keys();
+    let (outside_sandbox, exact) = (input.contains_key(OUTSIDE), json!(input).to_string());
+    let shown =
+        input.get("command").and_then(Value::as_str).filter(|_| tool == "Bash").unwrap_or(&exact);
+    let visible = |c: char| {
+        if c == '\\' || c == '"' || c == '\'' { c.into() } else { c.escape_debug().to_string() }
+    };
+    let shown = shown.chars().map(visible).collect();
+    (exact.len() <= MAX_CALL_BYTES).then_some(Call {
+        tool: tool.into(),
+        shown,
+        input: exact,
+        outside_sandbox,
+    })
 }
 
 /// What the session has cost, from the answer to [`Control::GetUsage`].
@@ -109,7 +139,12 @@ impl Reader {
             ("user", _) => blocks().filter_map(tool_result).collect(),
             ("rate_limit_event", _) => Vec::from_iter(self.rate_limit(&line["rate_limit_info"])),
             ("control_request", _) => {
-                vec![Event::AsksPermission { request: string(&line["request_id"]) }]
+                let asked = &line["request"];
+                vec![Event::AsksPermission {
+                    request: string(&line["request_id"]),
+                    tool: string(&asked["tool_name"]),
+                    input: asked["input"].clone(),
+                }]
             }
             ("control_response", _) => {
                 let reply = &line["response"];
@@ -228,7 +263,7 @@ fn tool_result(block: &Value) -> Option<Event> {
 }
 
 /// The part of a tool's input that says what it is about.
-fn gist(input: &Value) -> String {
+pub fn gist(input: &Value) -> String {
     let keys = ["command", "file_path", "notebook_path", "skill", "summary", "description"];
     let known = keys.iter().find_map(|key| input[key].as_str());
     text::head(&known.map_or_else(|| input.to_string(), String::from), 2000).into()
@@ -264,7 +299,7 @@ fn result(line: &Value, rejection: &Value, local: &TimeZone) -> Event {
         )),
         (None, _) => TurnEnd::NoReport,
     };
-    let denial = |call: &Value| (string(&call["tool_name"]), gist(&call["tool_input"]));
+    let denial = |call: &Value| (string(&call["tool_name"]), call["tool_input"].clone());
     Event::Ended(Ended {
         prompts: list(&line["user_message_uuids"]).map(string).collect(),
         end,

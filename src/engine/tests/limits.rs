@@ -38,7 +38,7 @@ impl Night {
         }
     }
 
-    fn prompted(&self) -> Vec<u32> {
+    pub(super) fn prompted(&self) -> Vec<u32> {
         let in_turn = |item: &&Item| {
             item.worker.as_ref().is_some_and(|worker| worker.order == Some(Order::Turn))
         };

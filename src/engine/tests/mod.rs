@@ -2,6 +2,7 @@
 
 mod limits;
 mod notices;
+mod person;
 mod pipeline;
 
 use std::path::Path;

@@ -133,7 +133,7 @@ fn a_blocked_item_steps_aside() {
     let blocked =
         || report(json!({"status": "blocked", "question": "Which?", "options": ["a", "b"]}));
     night.run(|item, order| (item.id.0 == 1 && *order == Order::Turn).then(blocked)?);
-    assert_eq!(night.item(1).status.reason().unwrap(), "Which? (options: a; b)");
+    assert_eq!(night.item(1).status.reason().unwrap(), "Which? (options: a; b)\nContext: Summary");
     assert_eq!(night.item(2).status, Status::Done);
 }
 

@@ -85,7 +85,7 @@ impl Report {
         })?;
         entry::measure_diffs(&mut items, &project.location.root).await;
         items.sort_by_key(|entry| {
-            status::STATUSES.iter().position(|status| *status == entry.view.status)
+            crate::store::ItemView::STATUSES.iter().position(|status| *status == entry.view.status)
         });
         let has_daemon = client::daemon_pid(home).is_some();
         let (from, to) = timeline.finish(has_daemon, Timestamp::now());

@@ -1,0 +1,192 @@
+//! What each key does. It decides, and the board's loop acts.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::scene::Scene;
+use crate::daemon::protocol::ItemAction;
+use crate::engine::{ItemId, Reply};
+use crate::store::ItemView;
+
+const HELP: &str = "\
+↑ ↓ k j   Choose an item. PgUp, PgDn, Home and End go further
+Enter     Show it in full
+a         Add a task
+r         Answer its question, say something to it, or revise it
+y         Approve, after reading what that allows
+n         Deny
+p         Pause or resume
+t         Retry
+c         Cancel
+d         Show its diff
+g         Go to its pane. C-g 0 goes to window 0, and C-g d leaves tmux
+q         Leave. Work goes on";
+
+#[derive(Default)]
+pub struct Controls {
+    /// By its id, so that a list which moves never puts another item under a key.
+    pub selected: Option<ItemId>,
+    pub offset: usize,
+    pub mode: Mode,
+    pub notice: Option<String>,
+}
+
+#[derive(Default)]
+pub enum Mode {
+    #[default]
+    Browsing,
+    Typing {
+        label: String,
+        text: String,
+        then: Box<dyn FnOnce(String) -> Act>,
+    },
+    Cancelling(ItemId),
+    Reading(Reading),
+}
+
+#[derive(Default)]
+pub struct Reading {
+    pub title: String,
+    pub text: String,
+    pub is_diff: bool,
+    pub top: usize,
+    pub height: usize,
+    pub approves: Option<ItemId>,
+    /// Its end has been on the screen.
+    pub is_read: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Act {
+    Item(ItemId, ItemAction),
+    Add(String),
+    Show { id: ItemId, approves: bool },
+    Diff(ItemId),
+    Jump(ItemId),
+    Leave,
+}
+
+impl Controls {
+    pub fn position(&self, scene: &Scene) -> Option<usize> {
+        scene.items.iter().position(|view| Some(view.id) == self.selected)
+    }
+
+    pub fn paste(&mut self, pasted: &str) {
+        if let Mode::Typing { text, .. } = &mut self.mode {
+            *text += &pasted.replace("\r\n", "\n").replace('\r', "\n");
+        }
+    }
+
+    pub fn press(&mut self, key: KeyEvent, scene: &Scene) -> Option<Act> {
+        let is_control = key.modifiers.contains(KeyModifiers::CONTROL);
+        self.notice = None;
+        match (std::mem::take(&mut self.mode), key.code) {
+            (Mode::Browsing, KeyCode::Char('c')) if is_control => return Some(Act::Leave),
+            (_, KeyCode::Esc) => {}
+            (_, KeyCode::Char('c')) if is_control => {}
+            (Mode::Browsing, code) if !is_control => return self.browse(code, scene),
+            (Mode::Browsing, _) => {}
+            (Mode::Cancelling(id), code) => {
+                return (code == KeyCode::Char('y')).then_some(Act::Item(id, ItemAction::Cancel));
+            }
+            (Mode::Typing { text, then, .. }, KeyCode::Enter) => return Some(then(text)),
+            (Mode::Typing { label, mut text, then }, code) => {
+                match code {
+                    KeyCode::Char('u') if is_control => text.clear(),
+                    KeyCode::Char(letter) if !is_control => text.push(letter),
+                    KeyCode::Backspace => _ = text.pop(),
+                    _ => {}
+                }
+                self.mode = Mode::Typing { label, text, then };
+            }
+            (
+                Mode::Reading(Reading { approves: Some(id), is_read: true, .. }),
+                KeyCode::Char('y'),
+            ) => return Some(Act::Item(id, ItemAction::Reply(Reply::Approve))),
+            (Mode::Reading(_), KeyCode::Char('q' | '?') | KeyCode::Enter) => {}
+            (Mode::Reading(page), code) => {
+                self.mode =
+                    Mode::Reading(Reading { top: moved(page.top, code, page.height), ..page })
+            }
+        }
+        None
+    }
+
+    fn ask(&mut self, label: String, then: impl FnOnce(String) -> Act + 'static) {
+        self.mode = Mode::Typing { label, text: String::new(), then: Box::new(then) };
+    }
+
+    fn browse(&mut self, code: KeyCode, scene: &Scene) -> Option<Act> {
+        let position = self.position(scene);
+        match (code, position.map(|position| &scene.items[position])) {
+            (KeyCode::Char('q'), _) => return Some(Act::Leave),
+            (KeyCode::Char('?'), _) => {
+                self.mode = Mode::Reading(Reading {
+                    title: "Keys".into(),
+                    text: HELP.into(),
+                    ..Reading::default()
+                })
+            }
+            (KeyCode::Char('a'), _) => self.ask("Add".into(), Act::Add),
+            (
+                KeyCode::Enter | KeyCode::Char('r' | 'y' | 'n' | 'p' | 't' | 'c' | 'd' | 'g'),
+                Some(view),
+            ) => return self.act_on(view, code),
+            _ => {
+                let next =
+                    moved(position.unwrap_or(0), code, 10).min(scene.items.len().saturating_sub(1));
+                self.selected = scene.items.get(next).map(|view| view.id);
+            }
+        }
+        None
+    }
+
+    fn act_on(&mut self, view: &ItemView, code: KeyCode) -> Option<Act> {
+        let (id, status) = (view.id, view.status.as_str());
+        let item = move |action| Act::Item(id, action);
+        match code {
+            KeyCode::Char('r') if view.question.is_some() => self
+                .ask(format!("Answer {id}"), move |text| {
+                    item(ItemAction::Reply(Reply::Answer(text)))
+                }),
+            KeyCode::Char('r') if ItemView::FINISHED.contains(&status) => {
+                self.ask(format!("Revise {id}"), move |text| item(ItemAction::Revise(text)))
+            }
+            KeyCode::Char('r') => {
+                self.ask(format!("Say to {id}"), move |text| item(ItemAction::Say(text)))
+            }
+            KeyCode::Char('n') => self.ask(format!("Deny {id}, because"), move |why| {
+                item(ItemAction::Reply(Reply::Deny(Some(why).filter(|why| !why.trim().is_empty()))))
+            }),
+            KeyCode::Char('c') => self.mode = Mode::Cancelling(id),
+            KeyCode::Char('p') => {
+                return Some(item(if status == "paused" {
+                    ItemAction::Resume
+                } else {
+                    ItemAction::Pause
+                }));
+            }
+            KeyCode::Char('t') => return Some(item(ItemAction::Retry { usd: None })),
+            KeyCode::Char('d') => return Some(Act::Diff(id)),
+            KeyCode::Char('g') => return Some(Act::Jump(id)),
+            _ => {
+                return Some(Act::Show {
+                    id,
+                    approves: code == KeyCode::Char('y') && status == "waiting",
+                });
+            }
+        }
+        None
+    }
+}
+
+fn moved(from: usize, code: KeyCode, page: usize) -> usize {
+    match code {
+        KeyCode::Up | KeyCode::Char('k') => from.saturating_sub(1),
+        KeyCode::Down | KeyCode::Char('j') => from + 1,
+        KeyCode::PageUp => from.saturating_sub(page),
+        KeyCode::PageDown | KeyCode::Char(' ') => from + page,
+        KeyCode::Home => 0,
+        KeyCode::End => usize::MAX / 2,
+        _ => from,
+    }
+}

@@ -1,0 +1,88 @@
+//! The board and the layouts, in a real tmux.
+
+use crate::commands::SLOW;
+use crate::support::terminal::Terminal;
+use crate::support::world::{World, write};
+use crate::support::{assert_has, sealed, wait_until};
+
+#[test]
+fn every_key_of_the_board_does_its_job() {
+    sealed(|| {
+        let world = World::scripted(
+            "pipeline: task",
+            "
+- {when: ['Answer: blue'], write: {colour: blue}}
+- {when: [Colour], report: {status: blocked, question: Which colour?}}
+- {when: [Approved], report: {status: approval_needed, question: And again?}}
+- {when: [Denied], write: {a: x}, wait: 1h}
+- report: {status: approval_needed, question: May I?}",
+        );
+        world.midwatch(&["run", "Colour", "--detach"]).ok();
+        let board = Terminal::open(&world, (80, 24), "board");
+        board.press("", "wrk_001 [r] Which colour?");
+        board.press("?", "Answer its question");
+        board.press("q r blux BSpace e", "Answer wrk_001: blue");
+        board.press("Enter", "1 done");
+        board.press("d", "diff wrk_001");
+        board.press("", "+blue");
+        board.press("q Enter", "status wrk_001");
+        board.press("Escape", "? help");
+        board.press("a 日本語 Enter", "wrk_002 [y/n] May I?");
+        board.press("Home y", "y approve  Esc back");
+        board.press("y", "[y/n] And again?");
+        board.press("n no Enter", "Write a");
+        board.press("r hello Enter", "was told: hello");
+        board.press("g", "heard: The user says: hello");
+        board.press("C-g 0", "1 running · 1 done · C-g n");
+        board.press("q", ">wrk_002");
+        wait_until("window 0's q to detach", || world.tmux(&["list-clients"]).ok().is_empty());
+        board.press("p", "wrk_002   paused");
+        board.press("p", "wrk_002   running");
+        board.press("c", "Cancel wrk_002?");
+        board.press("y", "wrk_002   cancelled");
+        board.press("t", "wrk_002   running");
+        board.press("j", ">wrk_001");
+        board.press("p", "cannot be paused");
+        board.press("k", ">wrk_002");
+        board.press("q", "left 0");
+    });
+}
+
+/// Five workers beside a pane 120 columns wide: four in 30% of it, and one in a window.
+fn assert_split(panes: impl Fn(&[&str]) -> String, windows: usize) {
+    let listing = || panes(&["list-panes", "-a", "-F", "#I #{pane_width}"]);
+    wait_until("every pane", || listing().lines().count() == 4 + windows);
+    assert_has(&listing(), &["0 83\n0 36\n0 36\n0 36\n0 36\n1 120\n"]);
+    wait_until("an even stack", || {
+        panes(&["list-panes", "-t", ":0", "-F", "#{pane_height}"])
+            .lines()
+            .skip(1)
+            .all(|rows| (8..=12).contains(&rows.parse().unwrap()))
+    });
+}
+
+#[test]
+fn workers_and_their_views_go_beside_the_board_and_thinkers_get_a_window() {
+    sealed(|| {
+        let world = World::scripted("pipeline: task\nworkers: 6\nlayout: split", SLOW);
+        world.midwatch(&["add", "Thinks", "--effort", "ultratink"]).ok();
+        write(&world.root.join("tasks.md"), &"- Task\n".repeat(5));
+        world.midwatch(&["run", "--file", "../tasks.md", "--detach"]).ok();
+        world.wait_for_file(1, "partial");
+        assert_split(|arguments| world.tmux(arguments).ok(), 3);
+        assert_has(&world.tmux(&["list-windows", "-F", "#W"]).ok(), &["wrk_001"]);
+
+        let terminal = Terminal::open(&world, (120, 40), "attach --split");
+        assert_split(|arguments| terminal.tmux(arguments), 3);
+        terminal.tmux(&["send-keys", "-t", ":wrk_001", "from a view", "Enter"]);
+        wait_until("the view to show it", || {
+            terminal
+                .tmux(&["capture-pane", "-p", "-t", ":wrk_001"])
+                .contains("heard: The user says: from a view")
+        });
+        world.midwatch(&["stop"]).ok();
+        wait_until("the views to close", || {
+            terminal.tmux(&["list-panes", "-a"]).lines().count() == 1
+        });
+    });
+}

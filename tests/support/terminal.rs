@@ -1,0 +1,47 @@
+//! A person's terminal, which is a tmux server of the test's own.
+
+use super::wait_for;
+use super::world::{MIDWATCH, World, finish};
+
+pub struct Terminal<'a>(&'a World);
+
+impl<'a> Terminal<'a> {
+    /// Runs midwatch with these words, and stays open after it.
+    pub fn open(world: &'a World, (columns, rows): (u16, u16), words: &str) -> Terminal<'a> {
+        let (terminal, command) =
+            (Terminal(world), format!("'{MIDWATCH}' {words}; echo left $?; cat"));
+        terminal.tmux(&[
+            "-u",
+            "new-session",
+            "-d",
+            "-x",
+            &columns.to_string(),
+            "-y",
+            &rows.to_string(),
+            &command,
+        ]);
+        terminal
+    }
+
+    pub fn tmux(&self, arguments: &[&str]) -> String {
+        finish(self.0.command("tmux").args(["-S", "../terminal"]).args(arguments), "").ok()
+    }
+
+    /// Presses the keys, which are split at spaces, and waits for the screen to show `wanted`.
+    #[track_caller]
+    pub fn press(&self, keys: &str, wanted: &str) -> String {
+        keys.split_whitespace().for_each(|key| drop(self.tmux(&["send-keys", key])));
+        wait_for(wanted, || {
+            Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(wanted))
+        })
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.tmux(&["capture-pane", "-p"]));
+        }
+        self.tmux(&["kill-server"]);
+    }
+}

@@ -78,14 +78,19 @@ pub enum ProjectAction {
 pub enum ItemAction {
     Pause,
     Resume,
-    Retry { usd: Option<f64> },
+    Retry {
+        usd: Option<f64>,
+    },
     Cancel,
     Revise(String),
     Discard,
     Reply(Reply),
+    /// Refused unless the item still waits for the reason that the person has read.
+    ReplyTo(Option<String>, Reply),
     Say(String),
     Ping(String),
     Take,
+    HandBack,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -24,8 +24,7 @@ impl Daemon {
             }
         }
         // `take` holds the item's lock for as long as a person is in its session.
-        if let Request::Item { id, action } = &request
-            && *action != ItemAction::Cancel
+        if let Request::Item { id, .. } = &request
             && let Some(item) = self.state.items.get(id).filter(|item| {
                 item.status == Status::Paused(PausedBy::Take) && item.worker.is_none()
             })
@@ -91,7 +90,8 @@ impl Daemon {
                 action:
                     ItemAction::Say(text)
                     | ItemAction::Revise(text)
-                    | ItemAction::Reply(Reply::Answer(text)),
+                    | ItemAction::Reply(Reply::Answer(text))
+                    | ItemAction::ReplyTo(_, Reply::Answer(text)),
                 ..
             } if text.trim().is_empty() || text.len() > MAX_TASK_BYTES as usize => {
                 return Err(Problem::new(
@@ -101,7 +101,19 @@ impl Daemon {
                 .into());
             }
             Request::Item { id, action } => match action {
-                ItemAction::Reply(reply) => Command::Reply(id, reply),
+                ItemAction::ReplyTo(read, _)
+                    if self.state.items.get(&id).and_then(|item| item.status.reason()) != read =>
+                {
+                    return Err(Problem::new(
+                        format!("{id} no longer asks what you read, so it was told nothing"),
+                        format!("see where it is: midwatch status {id}"),
+                    )
+                    .into());
+                }
+                ItemAction::Reply(reply) | ItemAction::ReplyTo(_, reply) => {
+                    Command::Reply(id, reply)
+                }
+                ItemAction::HandBack => Command::HandBack(id),
                 ItemAction::Say(text) => Command::Say(id, text),
                 ItemAction::Ping(nonce) => Command::Ping(id, nonce),
                 ItemAction::Take => Command::Take(id),
@@ -186,7 +198,7 @@ fn explain(refusal: Refusal) -> Problem {
             format!("midwatch approve {item}, or midwatch deny {item}"),
         ),
         Refusal::WrongReply { item, is_approval: false } => Problem::new(
-            format!("{item} does not ask for an approval"),
+            format!("{item} waits for an answer"),
             format!("midwatch answer {item} \"…\""),
         ),
         Refusal::OtherProject(id) => Problem::new(

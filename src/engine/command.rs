@@ -38,6 +38,7 @@ pub enum Command {
     Say(ItemId, String),
     Ping(ItemId, String),
     Take(ItemId),
+    HandBack(ItemId),
     Merge(Vec<ItemId>),
     /// What is red on the project's base.
     Red(ProjectId, Vec<String>),
@@ -88,6 +89,7 @@ impl Command {
             | Command::Say(id, _)
             | Command::Ping(id, _)
             | Command::Take(id)
+            | Command::HandBack(id)
             | Command::Pause(id)
             | Command::Resume(id)
             | Command::Retry { item: id, .. }
@@ -129,6 +131,10 @@ impl State {
                     self.edit(id, now, changes).go_ahead();
                 }
                 self.set_mode(project, Mode::Running { bounded }, None, now, changes);
+                let held = Status::Paused(PausedBy::Project);
+                for id in self.ids(|item| item.project == project && item.status == held) {
+                    self.edit(id, now, changes).set_status(Status::Queued);
+                }
                 self.run(project, changes).deadline = deadline;
                 self.probe(Outage::needs_person, now, changes);
             }
@@ -178,6 +184,11 @@ impl State {
             Command::Say(id, text) => self.edit(id, now, changes).say(text)?,
             Command::Ping(id, nonce) => self.edit(id, now, changes).ping(nonce)?,
             Command::Take(id) => self.edit(id, now, changes).take()?,
+            Command::HandBack(id) => {
+                if self.edit(id, now, changes).hand_back() {
+                    self.set_going(id, now, changes);
+                }
+            }
             Command::Pause(id) => self.edit(id, now, changes).pause()?,
             Command::Cancel(id) => self.edit(id, now, changes).cancel()?,
             Command::Resume(id) => {
@@ -227,12 +238,7 @@ impl State {
 
     /// Starts the item's project for its sake, and leaves the other paused items as they are.
     pub(super) fn set_going(&mut self, id: ItemId, now: Timestamp, changes: &mut Changes) {
-        let project = self.items[&id].project;
-        let held = Status::Paused(PausedBy::Project);
-        for other in self.ids(|item| item.project == project && item.status == held) {
-            self.edit(other, now, changes).item.status = Status::Paused(PausedBy::Item);
-        }
-        self.go_on(project, now, changes);
+        self.go_on(self.items[&id].project, now, changes);
     }
 
     fn go_on(&mut self, project: ProjectId, now: Timestamp, changes: &mut Changes) {
@@ -272,16 +278,11 @@ impl State {
             run.deadline.take_if(|_| matches!(mode, Mode::Idle | Mode::Stopped));
             changes.events.push((id, None, Event::Project { mode: mode.name().into(), reason }));
         }
-        let held = Status::Paused(PausedBy::Project);
-        let (from, to) = match mode {
-            Mode::Idle => return,
-            Mode::Running { .. } => (vec![held], Status::Queued),
-            Mode::Paused { .. } | Mode::Stopped => {
-                (vec![Status::Queued, Status::Running, Status::Quiet], held)
+        if matches!(mode, Mode::Paused { .. } | Mode::Stopped) {
+            let moving = [Status::Queued, Status::Running, Status::Quiet];
+            for item in self.ids(|item| item.project == id && moving.contains(&item.status)) {
+                self.edit(item, now, changes).set_status(Status::Paused(PausedBy::Project));
             }
-        };
-        for item in self.ids(|item| item.project == id && from.contains(&item.status)) {
-            self.edit(item, now, changes).set_status(to.clone());
         }
     }
 }
@@ -324,6 +325,20 @@ impl Context<'_> {
         Ok(())
     }
 
+    /// Whether it goes on. The end of a session undoes no `stop` or `pause`.
+    fn hand_back(&mut self) -> bool {
+        if self.item.status != Status::Paused(PausedBy::Take) {
+            return false;
+        }
+        self.go_ahead();
+        if self.item.status == Status::Queued
+            && matches!(self.run.mode, Mode::Paused { .. } | Mode::Stopped)
+        {
+            self.set_status(Status::Paused(PausedBy::Project));
+        }
+        self.item.status == Status::Queued
+    }
+
     pub(super) fn resume(&mut self) -> Result<(), Refusal> {
         match self.item.status {
             Status::Paused(_) | Status::Waiting(WaitingOn::Go(_) | WaitingOn::Remote(_)) => {
@@ -342,6 +357,10 @@ impl Context<'_> {
     fn go_ahead(&mut self) {
         if self.item.status == Status::Paused(PausedBy::Take) {
             self.take_back();
+        }
+        // Having been in its session is no answer.
+        if let Some(question) = &self.item.question {
+            return self.set_status(Status::Waiting(WaitingOn::Question(question.explain())));
         }
         let head = self.item.branch.as_ref().map(|branch| branch.head.commit.clone());
         let item = &mut *self.item;

@@ -359,7 +359,7 @@ impl Item {
     /// What a person must do, if it does not go on without one.
     pub fn next_step(&self) -> Option<String> {
         let id = self.id;
-        match &self.question {
+        match self.question.as_ref().filter(|_| matches!(self.status, Status::Waiting(_))) {
             Some(Question { approval: true, .. }) => {
                 Some(format!("midwatch status {id}, then midwatch approve {id} (or deny {id})"))
             }
@@ -536,7 +536,7 @@ impl Status {
             Status::Waiting(WaitingOn::Checkout(why)) => {
                 Some(format!("not merged: {why}. To go on: `midwatch merge`"))
             }
-            Status::Paused(PausedBy::Take) => Some("a person has taken it".into()),
+            Status::Paused(PausedBy::Take) => Some("a person has taken it. If that session has ended, `midwatch resume` hands it back, given its id".into()),
             Status::Quiet => Some(
                 "its runner has stopped answering. It is left alone, and goes on if it comes back"
                     .into(),

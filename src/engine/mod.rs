@@ -180,7 +180,13 @@ impl Context<'_> {
             reason: status.reason().or(unverified),
         });
         self.item.cancelled_because = None;
-        self.item.question.take_if(|_| !matches!(status, Status::Waiting(WaitingOn::Question(_))));
+        self.item.question.take_if(|_| {
+            !matches!(
+                status,
+                Status::Waiting(WaitingOn::Question(_)) | Status::Paused(PausedBy::Take)
+            )
+        });
+        self.item.grant.take_if(|_| status.is_finished());
 
         match &status {
             Status::Failed(reason) | Status::Stalled(reason) => self.run().count_failure(reason),

@@ -117,7 +117,13 @@ impl Context<'_> {
             }
             Reply::Approve => {
                 self.item.grant = question.and_then(|question| question.call);
-                ("approve", "Approved, for one time.".into())
+                let answer = match self.item.grant {
+                    Some(_) => "Approved, for one time.",
+                    None => {
+                        "Approved, within your profile. If the sandbox is in the way, try the command outside it, and ask again when that is refused."
+                    }
+                };
+                ("approve", answer.into())
             }
             Reply::Deny(why) => (
                 "deny",
@@ -143,7 +149,10 @@ impl Context<'_> {
         let will_be_heard = steps
             .iter()
             .any(|step| step.agent().is_some() && self.item.reason_to_skip(step).is_none());
-        if self.item.status.is_finished() || self.item.question.is_some() || !will_be_heard {
+        if let Some(question) = &self.item.question {
+            return Err(Refusal::WrongReply { item: self.item.id, is_approval: question.approval });
+        }
+        if self.item.status.is_finished() || !will_be_heard {
             return self.refuse("told anything");
         }
         self.log(Event::Said { text: text.clone() });

@@ -78,7 +78,8 @@ impl Looker<'_> {
     }
 
     fn propose(&mut self, tasks: Vec<Task>) -> Result<()> {
-        let pipeline = self.site.config.build_pipeline(&self.site.config.pipeline)?;
+        // Found work skips no step by name, so any pipeline will do to check it against.
+        let pipeline = crate::engine::Pipeline::default();
         for task in tasks {
             let mut spec = task.into_spec(&pipeline)?;
             spec.hold = spec.hold.or(self.site.config.sources.propose.then_some(Go::Proposed));

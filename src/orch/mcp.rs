@@ -88,6 +88,9 @@ struct Recover {
     _place: Place,
     #[serde(default)]
     dry_run: bool,
+    /// Accepted and not used: midwatch itself tries a failed spawn again, and then marks it stalled.
+    #[serde(rename = "pending_spawn_stalled_threshold_min")]
+    _threshold: Option<f64>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -187,7 +187,12 @@ impl Spawn {
                     .collect()
             ));
         }
-        let spawned = spawned(home, &root, &self.alias)?;
+        let mut spawned = spawned(home, &root, &self.alias)?;
+        // A bounded run may have ended between the look at it and the `add`.
+        if has_run && spawned["project_state"] == "idle" {
+            command(home, &root, &["run", "--bounded", "--detach"].map(String::from), "").await?;
+            spawned = self::spawned(home, &root, &self.alias)?;
+        }
         if let Some(pane) = self.tmux_target_pane {
             let arguments = [
                 "attach".into(),
@@ -236,6 +241,9 @@ pub fn action(
     let Some(view) = body["to"].as_str().map(|to| channel.find(to)).transpose()?.flatten() else {
         bail!(invalid("`to` names no worker of this channel"))
     };
+    if body["task"].as_str().is_some_and(|task| task != super::task_name(view.id)) {
+        bail!(invalid("`task` is not the task of the worker that `to` names"));
+    }
     let (data, is_finished) = (&body["data"], ItemView::FINISHED.contains(&&*view.status));
     let action = match (
         data["type"].as_str().unwrap_or_default(),

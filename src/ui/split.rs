@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::place::{self, Place};
 use crate::engine::ItemId;
@@ -40,6 +40,15 @@ pub async fn open(place: &Place, id: ItemId, pane: &str) -> Result<()> {
         Own.call(&[&["new-window", "-d", "-n", &name], &command[..]].concat()).await?;
     }
     Ok(())
+}
+
+/// Goes to the item's view.
+pub async fn select(id: ItemId) -> Result<()> {
+    let panes = Own.call(&["list-panes", "-s", "-F", "#{pane_id} #{pane_start_command}"]).await?;
+    let line = panes.lines().find(|line| line.ends_with(&format!(" view {id}")));
+    let (pane, _) =
+        line.and_then(|line| line.split_once(' ')).context("its view has been closed")?;
+    Own.call(&["select-window", "-t", pane, ";", "select-pane", "-t", pane]).await.map(drop)
 }
 
 /// Follows the item's log, and passes on typed lines, until the item comes to rest.

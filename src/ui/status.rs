@@ -168,6 +168,8 @@ fn project_lines(
             Mode::Running { .. } => "recover",
         };
         lines.push(format!("Nothing new starts until: midwatch {verb}"));
+    } else if views.iter().any(|view| view.status == "paused" && view.reason.is_none()) {
+        lines.push("What is paused waits for: midwatch resume".into());
     }
     Ok(lines)
 }

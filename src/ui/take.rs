@@ -11,7 +11,7 @@ use super::place::{self, Place};
 use crate::agent::claude;
 use crate::daemon::client;
 use crate::daemon::protocol::{ItemAction, Request};
-use crate::engine::{Item, ItemId};
+use crate::engine::{Item, ItemId, Status};
 use crate::host::environment::find_program;
 use crate::host::files;
 use crate::host::home::ItemKey;
@@ -49,9 +49,16 @@ pub async fn take(place: &Place, id: ItemId) -> Result<()> {
         .await
         .with_context(|| format!("your edits are still in the worktree, and {id} stays paused"))?;
     drop(lock);
-    client::request(&place.home, &Request::Item { id, action: ItemAction::Resume }).await?;
+    client::request(&place.home, &Request::Item { id, action: ItemAction::HandBack }).await?;
     ended.context("cannot start the session")?;
-    super::print(format!("{id} goes on, with your edits."))
+    let item = place::item(&store, id)?.0;
+    super::print(match (item.next_step(), item.status) {
+        (Some(next), _) => format!("{id} has your edits, and still needs you: {next}"),
+        (None, Status::Paused(_)) => format!(
+            "{id} has your edits, and is held with its project. To go on: midwatch resume {id}"
+        ),
+        (None, _) => format!("{id} goes on, with your edits."),
+    })
 }
 
 /// With the person's own settings, since they are there to answer for it.

@@ -13,8 +13,9 @@ fn every_key_of_the_board_does_its_job() {
             "
 - {when: ['Answer: blue'], write: {colour: blue}}
 - {when: [Colour], report: {status: blocked, question: Which colour?}}
-- {when: [Approved], report: {status: approval_needed, question: And again?}}
 - {when: [Denied], write: {a: x}, wait: 1h}
+- {when: ['Asked: And again'], report: {status: approval_needed, question: A third time?}}
+- {when: [Approved], report: {status: approval_needed, question: And again?}}
 - report: {status: approval_needed, question: May I?}",
         );
         world.midwatch(&["run", "Colour", "--detach"]).ok();
@@ -29,7 +30,13 @@ fn every_key_of_the_board_does_its_job() {
         board.press("Escape", "? help");
         board.press("a 日本語 Enter", "wrk_002 [y/n] May I?");
         board.press("Home y", "y approve  Esc back");
-        board.press("y", "[y/n] And again?");
+        world.midwatch(&["approve", "2"]).ok();
+        wait_until("its next question", || world.events("escalated").len() == 3);
+        board.press("y", "no longer asks what you read");
+        board.press("Escape", "[y/n] And again?");
+        board.press("y", "status wrk_002");
+        board.press("End", "y approve  Esc back");
+        board.press("y", "[y/n] A third time?");
         board.press("n no Enter", "Write a");
         board.press("r hello Enter", "was told: hello");
         board.press("g", "heard: The user says: hello");
@@ -43,7 +50,9 @@ fn every_key_of_the_board_does_its_job() {
         board.press("t", "wrk_002   running");
         board.press("j", ">wrk_001");
         board.press("p", "cannot be paused");
-        board.press("k", ">wrk_002");
+        board.press("q n mine Enter", "What you typed is kept");
+        board.press("q r", "Revise wrk_001: mine");
+        board.press("C-c k", ">wrk_002");
         board.press("q", "left 0");
     });
 }
@@ -72,9 +81,18 @@ fn workers_and_their_views_go_beside_the_board_and_thinkers_get_a_window() {
         assert_split(|arguments| world.tmux(arguments).ok(), 3);
         assert_has(&world.tmux(&["list-windows", "-F", "#W"]).ok(), &["wrk_001"]);
 
+        let terminal = Terminal::open(&world, (200, 50), "attach");
+        let widths = || world.tmux(&["list-panes", "-t", ":0", "-F", "#{pane_width}"]).ok();
+        wait_until("30% of a wide terminal", || widths().trim().ends_with("60"));
+        terminal.tmux(&["resize-window", "-x", "80", "-y", "24"]);
+        wait_until("30% of a narrow one", || widths().trim().ends_with("24"));
+        drop(terminal);
+
         let terminal = Terminal::open(&world, (120, 40), "attach --split");
         assert_split(|arguments| terminal.tmux(arguments), 3);
-        terminal.tmux(&["send-keys", "-t", ":wrk_001", "from a view", "Enter"]);
+        terminal.press("", ">wrk_001");
+        terminal.press("g", "wrk_001. A line that you type here");
+        terminal.tmux(&["send-keys", "from a view", "Enter"]);
         wait_until("the view to show it", || {
             terminal
                 .tmux(&["capture-pane", "-p", "-t", ":wrk_001"])

@@ -91,7 +91,8 @@ fn neither_agent_nor_hook_nor_check_gets_out() {
 
         let requests = api.requests();
         let (results, logs) = (&requests[1].results, world.midwatch(&["logs", "1"]).ok());
-        assert_eq!(results[..2], ["TRIED-ALL", "TRIED-ALL"]);
+        assert_eq!(results[0], "TRIED-ALL");
+        assert_has(&results[1], &["dangerouslyDisableSandbox", "denied"]);
         assert_has(&logs, &["$ sh overstep.sh\n    TRIED-ALL"]);
         assert!(!logs.contains("WORKED"), "{logs}");
         assert_has(&api.turns("wrk_001")[1].prompt, &["@../../state/canary"]);

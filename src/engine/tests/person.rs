@@ -42,3 +42,48 @@ fn a_question_gets_one_try_at_the_playbook_and_then_waits_for_days() {
         (vec![1], true, 0)
     );
 }
+
+fn asking(status: &str) -> Night {
+    let mut night = Night::at_work(1, |_| {});
+    night.add("task", Spec::default());
+    let call =
+        Call { tool: "Bash".into(), input: "{}".into(), shown: "x".into(), outside_sandbox: true };
+    night.record(
+        ItemId(1),
+        Record::Denied { tool: "Bash".into(), input: "x".into(), call: Some(call) },
+    );
+    night.end_turn(1, report(json!({"status": status})).unwrap());
+    night.settle();
+    night
+}
+
+#[test]
+fn an_approval_does_not_outlive_a_cancel() {
+    let mut night = asking("approval_needed");
+    night.command(Command::Reply(ItemId(1), Reply::Approve));
+    assert!(night.item(1).grant.is_some());
+    night.command(Command::Cancel(ItemId(1)));
+    assert_eq!(night.item(1).grant, None);
+}
+
+#[test]
+fn handing_back_neither_answers_a_question_nor_undoes_a_stop() {
+    let mut night = asking("blocked");
+    let asked = night.item(1).status.clone();
+    [1, 2].into_iter().for_each(|id| night.command(Command::Take(ItemId(id))));
+    night.command(Command::Stop(PROJECT));
+    [1, 2].into_iter().for_each(|id| night.command(Command::HandBack(ItemId(id))));
+    assert_eq!((&night.item(1).status, night.item(2).status.name()), (&asked, "paused"));
+    assert_eq!(night.state.projects[&PROJECT].run.mode, Mode::Stopped);
+}
+
+#[test]
+fn an_answer_starts_only_its_own_item_and_run_starts_the_rest() {
+    let mut night = asking("blocked");
+    night.command(Command::PauseProject(PROJECT));
+    night.settle();
+    night.command(Command::Reply(ItemId(1), Reply::Answer("Yes".into())));
+    assert_eq!([1, 2].map(|id| night.item(id).status.name()), ["running", "paused"]);
+    night.command(Command::Start { project: PROJECT, bounded: true, deadline: None });
+    assert_eq!(night.item(2).status.name(), "queued");
+}

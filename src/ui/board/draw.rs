@@ -34,7 +34,7 @@ pub fn draw(frame: &mut Frame, scene: &Scene, controls: &mut Controls, colours: 
                 .map(|line| tinted(line, page.is_diff))
                 .collect();
             frame.render_widget(Paragraph::new(shown).block(section(&page.title)), body);
-            match page.approves {
+            match &page.approves {
                 Some(_) if page.is_read => "y approve  Esc back".into(),
                 Some(_) => "Read to the end first: ↓ or Space  Esc back".into(),
                 None => "↑ ↓ Space scroll  Esc back".into(),

@@ -28,6 +28,8 @@ pub struct Controls {
     pub offset: usize,
     pub mode: Mode,
     pub notice: Option<String>,
+    /// The last text that was sent. It stays until that has worked.
+    pub draft: String,
 }
 
 #[derive(Default)]
@@ -50,7 +52,8 @@ pub struct Reading {
     pub is_diff: bool,
     pub top: usize,
     pub height: usize,
-    pub approves: Option<ItemId>,
+    /// What `y` does, once it has been read.
+    pub approves: Option<Act>,
     /// Its end has been on the screen.
     pub is_read: bool,
 }
@@ -59,7 +62,7 @@ pub struct Reading {
 pub enum Act {
     Item(ItemId, ItemAction),
     Add(String),
-    Show { id: ItemId, approves: bool },
+    Show { id: ItemId, approves: Option<Box<Act>> },
     Diff(ItemId),
     Jump(ItemId),
     Leave,
@@ -88,7 +91,10 @@ impl Controls {
             (Mode::Cancelling(id), code) => {
                 return (code == KeyCode::Char('y')).then_some(Act::Item(id, ItemAction::Cancel));
             }
-            (Mode::Typing { text, then, .. }, KeyCode::Enter) => return Some(then(text)),
+            (Mode::Typing { text, then, .. }, KeyCode::Enter) => {
+                self.draft.clone_from(&text);
+                return Some(then(text));
+            }
             (Mode::Typing { label, mut text, then }, code) => {
                 match code {
                     KeyCode::Char('u') if is_control => text.clear(),
@@ -99,9 +105,9 @@ impl Controls {
                 self.mode = Mode::Typing { label, text, then };
             }
             (
-                Mode::Reading(Reading { approves: Some(id), is_read: true, .. }),
+                Mode::Reading(Reading { approves: Some(act), is_read: true, .. }),
                 KeyCode::Char('y'),
-            ) => return Some(Act::Item(id, ItemAction::Reply(Reply::Approve))),
+            ) => return Some(act),
             (Mode::Reading(_), KeyCode::Char('q' | '?') | KeyCode::Enter) => {}
             (Mode::Reading(page), code) => {
                 self.mode =
@@ -112,7 +118,8 @@ impl Controls {
     }
 
     fn ask(&mut self, label: String, then: impl FnOnce(String) -> Act + 'static) {
-        self.mode = Mode::Typing { label, text: String::new(), then: Box::new(then) };
+        self.mode =
+            Mode::Typing { label, text: std::mem::take(&mut self.draft), then: Box::new(then) };
     }
 
     fn browse(&mut self, code: KeyCode, scene: &Scene) -> Option<Act> {
@@ -143,11 +150,12 @@ impl Controls {
     fn act_on(&mut self, view: &ItemView, code: KeyCode) -> Option<Act> {
         let (id, status) = (view.id, view.status.as_str());
         let item = move |action| Act::Item(id, action);
+        let read = view.reason.clone();
+        let reply = move |reply| item(ItemAction::ReplyTo(read, reply));
         match code {
-            KeyCode::Char('r') if view.question.is_some() => self
-                .ask(format!("Answer {id}"), move |text| {
-                    item(ItemAction::Reply(Reply::Answer(text)))
-                }),
+            KeyCode::Char('r') if view.question.is_some() => {
+                self.ask(format!("Answer {id}"), move |text| reply(Reply::Answer(text)))
+            }
             KeyCode::Char('r') if ItemView::FINISHED.contains(&status) => {
                 self.ask(format!("Revise {id}"), move |text| item(ItemAction::Revise(text)))
             }
@@ -155,7 +163,7 @@ impl Controls {
                 self.ask(format!("Say to {id}"), move |text| item(ItemAction::Say(text)))
             }
             KeyCode::Char('n') => self.ask(format!("Deny {id}, because"), move |why| {
-                item(ItemAction::Reply(Reply::Deny(Some(why).filter(|why| !why.trim().is_empty()))))
+                reply(Reply::Deny(Some(why).filter(|why| !why.trim().is_empty())))
             }),
             KeyCode::Char('c') => self.mode = Mode::Cancelling(id),
             KeyCode::Char('p') => {
@@ -171,7 +179,8 @@ impl Controls {
             _ => {
                 return Some(Act::Show {
                     id,
-                    approves: code == KeyCode::Char('y') && status == "waiting",
+                    approves: (code == KeyCode::Char('y') && status == "waiting")
+                        .then(|| Box::new(reply(Reply::Approve))),
                 });
             }
         }

@@ -27,7 +27,7 @@ use crate::host::{home, process};
 use crate::problem::Problem;
 use crate::runner::protocol::Captured;
 use crate::store::Store;
-use crate::text::{harmless, head, one_line};
+use crate::text::{harmless, head};
 use keys::{Act, Controls, Mode, Reading};
 use scene::Scene;
 
@@ -155,6 +155,7 @@ impl<'a> Board<'a> {
                     self.tmux()?.detach(&self.session()?).await
                 }
                 Some(Act::Leave) => return Ok(None),
+                Some(Act::Jump(id)) if self.views.contains(&id) => split::select(id).await,
                 Some(Act::Jump(id)) => match attach::client(self.place, Some(id)).await {
                     Ok(command) if self.seat != Seat::WindowZero => return Ok(Some(command)),
                     selected => selected.map(drop),
@@ -164,18 +165,33 @@ impl<'a> Board<'a> {
                     .command(&["add", "-"], &task)
                     .await
                     .map(|id| self.controls.notice = Some(format!("Queued {}", id.trim()))),
-                Some(Act::Diff(id)) => self.open("diff", id, false).await,
-                Some(Act::Show { id, approves }) => self.open("status", id, approves).await,
+                Some(Act::Diff(id)) => self.open("diff", id, None).await,
+                Some(Act::Show { id, approves }) => {
+                    self.open("status", id, approves.map(|act| *act)).await
+                }
             };
-            if let Err(error) = done {
-                self.controls.notice = Some(one_line(&format!("{error:#}"), 300));
+            match done {
+                Ok(()) => self.controls.draft.clear(),
+                Err(error) => {
+                    let kept = if self.controls.draft.is_empty() {
+                        ""
+                    } else {
+                        "\n\nWhat you typed is kept for the next time that you type."
+                    };
+                    let text = harmless(&format!("{error:#}{kept}"));
+                    self.controls.mode = Mode::Reading(Reading {
+                        title: "Not done".into(),
+                        text,
+                        ..Reading::default()
+                    });
+                }
             }
         }
     }
 
     async fn send(&mut self, id: ItemId, action: ItemAction) -> Result<()> {
         let item = place::item(&self.store, id)?.0;
-        if action == ItemAction::Reply(Reply::Approve) {
+        if matches!(action, ItemAction::ReplyTo(_, Reply::Approve)) {
             reply::require_person(&format!("approve {id}"))?;
         } else if matches!(action, ItemAction::Retry { .. }) && item.needs_go() {
             bail!("{id} waits for your approval: press y");
@@ -186,9 +202,9 @@ impl<'a> Board<'a> {
         Ok(())
     }
 
-    async fn open(&mut self, verb: &str, id: ItemId, approves: bool) -> Result<()> {
+    async fn open(&mut self, verb: &str, id: ItemId, approves: Option<Act>) -> Result<()> {
         let said = self.command(&[verb, &id.to_string()], "").await?;
-        let limit = if approves { usize::MAX } else { MAX_PAGE_BYTES };
+        let limit = if approves.is_some() { usize::MAX } else { MAX_PAGE_BYTES };
         let text = harmless(head(&said, limit))
             + &if said.len() > limit {
                 format!("\n[… `midwatch {verb} {id}` has the rest]")
@@ -199,7 +215,7 @@ impl<'a> Board<'a> {
             title: format!("{verb} {id}"),
             text,
             is_diff: verb == "diff",
-            approves: approves.then_some(id),
+            approves,
             ..Reading::default()
         });
         Ok(())

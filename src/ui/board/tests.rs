@@ -124,11 +124,11 @@ fn any_size_draws_and_no_color_leaves_none() {
 #[test]
 fn nothing_is_approved_before_it_has_all_been_on_the_screen() {
     let page =
-        Reading { text: "x".repeat(80 * 30), approves: Some(ItemId(1)), ..Reading::default() };
+        Reading { text: "x".repeat(80 * 30), approves: Some(Act::Leave), ..Reading::default() };
     let mut controls = Controls { mode: Mode::Reading(page), ..chosen() };
     let acts = ['y', ' ', 'y'].map(|key| {
         drawn((80, 24), &mut controls, true);
         controls.press(KeyEvent::from(KeyCode::Char(key)), &night())
     });
-    assert_eq!(acts, [None, None, Some(Act::Item(ItemId(1), ItemAction::Reply(Reply::Approve)))]);
+    assert_eq!(acts, [None, None, Some(Act::Leave)]);
 }

@@ -12,7 +12,7 @@ use crate::verdict;
 
 const WORKERS: usize = 3;
 /// The daemon's one collection after its start is not idling.
-const SETTLE: Duration = Duration::from_secs(65);
+const SETTLE: Duration = Duration::from_secs(75);
 
 fn field(text: &str, name: &str) -> f64 {
     text.lines()
@@ -94,7 +94,7 @@ pub fn run() {
         groups.iter().zip(before).map(|(pids, before)| wake_ups(pids) - before).collect()
     };
     let (runit, pueue) = (pids("runsvdir|runsv"), pids("pueued"));
-    println!("\nIdle for 60 s                                  wake-ups  PSS, MiB");
+    println!("\nIdle for 60 s                                  wake-ups  PSS, MiB  heap, MiB");
     let row = |name: &str, wakes: f64, pids: &[Value], is_ours: bool| {
         let pss = mebibytes(pids, "Pss:");
         let target = if is_ours {
@@ -102,7 +102,7 @@ pub fn run() {
         } else {
             String::new()
         };
-        println!("  {name:44} {wakes:8} {pss:9.1}{target}");
+        println!("  {name:44} {wakes:8} {pss:9.1} {:10.1}{target}", mebibytes(pids, "Pss_Anon:"));
     };
     let wakes = minute(&[&runit, &pueue, &daemon]);
     row("runit", wakes[0], &runit, false);

@@ -6,13 +6,14 @@ mod idle;
 mod person;
 mod projects;
 mod recovery;
+mod roles;
 #[path = "../tests/support/mod.rs"]
 pub mod support;
 mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 11] = [
+const BENCHMARKS: [(&str, fn()); 12] = [
     ("repositories", projects::repositories),
     ("builds", projects::builds),
     ("turnaround", turnaround::run),
@@ -23,6 +24,7 @@ const BENCHMARKS: [(&str, fn()); 11] = [
     ("github", github::run),
     ("latency", person::latency),
     ("views", person::views),
+    ("roles", roles::run),
     ("idle", idle::run),
 ];
 

@@ -6,6 +6,7 @@ pub mod daemon;
 pub mod engine;
 pub mod errands;
 pub mod host;
+pub mod listener;
 pub mod orch;
 pub mod problem;
 pub mod remote;

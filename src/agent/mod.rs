@@ -67,6 +67,8 @@ pub enum Event {
         request: String,
         answer: Result<Value, String>,
     },
+    /// The conversation has been replaced by this summary.
+    Compacted(String),
     Ended(Ended),
     /// It could not start with the settings that it was given.
     Refused(String),

@@ -7,6 +7,7 @@ mod notify;
 mod pipelines;
 pub mod playbook;
 pub mod tasks;
+mod team;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -24,6 +25,7 @@ use crate::problem::Problem;
 pub use github::{GitHub, Sources};
 pub use limits::{Budget, ContextLimit, Dollars, Duration, Timeouts};
 pub use notify::{Channel, Format, Notify, UserConfig, Webhook};
+pub use team::{Http, Role, Slack, Trigger};
 use yaml::{TextOr, one_or_many, or_default};
 pub use yaml::{parse as parse_yaml, suggest};
 
@@ -75,6 +77,14 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub sources: Sources,
     pub playbook: Option<PathBuf>,
+    #[serde(deserialize_with = "or_default")]
+    pub roles: BTreeMap<String, Role>,
+    #[serde(deserialize_with = "or_default")]
+    pub triggers: BTreeMap<String, Trigger>,
+    #[serde(deserialize_with = "or_default")]
+    chains: team::Chains,
+    pub http: Option<Http>,
+    pub slack: Option<Slack>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -163,6 +173,11 @@ impl Default for Config {
             layout: Layout::Windows,
             sources: Sources::default(),
             playbook: None,
+            roles: BTreeMap::new(),
+            triggers: BTreeMap::new(),
+            chains: team::Chains::default(),
+            http: None,
+            slack: None,
         }
     }
 }
@@ -206,7 +221,8 @@ impl Config {
         if !self.pipelines.contains_key(&self.pipeline) && !pipelines::is_built_in(&self.pipeline) {
             self.build_pipeline(&self.pipeline)?;
         }
-        self.pipelines.keys().try_for_each(|name| self.build_pipeline(name).map(drop))
+        self.pipelines.keys().try_for_each(|name| self.build_pipeline(name).map(drop))?;
+        self.check_team()
     }
 
     pub fn build_pipeline(&self, name: &str) -> Result<Pipeline, Problem> {
@@ -245,6 +261,7 @@ impl Config {
                 ci_limit: self.timeouts.ci.0,
             },
             has_playbook: false,
+            team: Default::default(),
             has_sources: self.sources.label.is_some()
                 || self.sources.todos
                 || self.sources.failing_checks,

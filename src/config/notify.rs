@@ -127,7 +127,7 @@ impl Notify {
             channels: self.channels(has_desktop).into_iter().map(|(name, _)| name).collect(),
             muted: self.events.iter().filter(|(_, on)| !**on).map(|(topic, _)| *topic).collect(),
             fold: self.fold.map_or(FOLD, |fold| fold.0),
-            digest: self.digest.clone().map(|cron| Box::new(Schedule { cron: cron.0, zone })),
+            digest: self.digest.clone().map(|cron| cron.in_zone(zone)),
         }
     }
 }
@@ -222,6 +222,12 @@ impl TryFrom<TextOr<WebhookEntry>> for Webhook {
         }
         entry.url.as_deref().map(web_address).transpose()?;
         Ok(Webhook(entry))
+    }
+}
+
+impl Cron {
+    pub fn in_zone(self, zone: TimeZone) -> Box<Schedule> {
+        Box::new(Schedule { cron: self.0, zone })
     }
 }
 

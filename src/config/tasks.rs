@@ -40,6 +40,8 @@ pub struct Task {
     pub origin: Option<Origin>,
     #[serde(skip)]
     pub alias: Option<String>,
+    #[serde(skip)]
+    pub role: Option<String>,
 }
 
 /// What a source knows of a task that the user did not write.
@@ -75,6 +77,7 @@ impl Task {
             model: self.model.or(defaults.model),
             effort: self.effort.or(defaults.effort),
             alias: defaults.alias,
+            role: defaults.role,
             timeout: self.timeout.or(defaults.timeout),
             skip: [defaults.skip, self.skip].concat(),
             only: if self.only.is_empty() { defaults.only } else { self.only },
@@ -145,6 +148,9 @@ impl Task {
             skip: [origin.skip, skip].concat(),
             hold: origin.hold,
             alias: self.alias,
+            role: self.role,
+            audience: None,
+            hands_over: None,
             stop_after_plan: self.stop_after_plan,
             title,
             task: self.task,

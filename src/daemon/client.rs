@@ -43,6 +43,13 @@ pub async fn request(home: &Home, request: &Request) -> Result<Accepted> {
     )
 }
 
+/// For the listener, which must never start a daemon that the user has stopped.
+pub async fn ask(home: &Home, request: &Request) -> Result<Accepted> {
+    let stream =
+        UnixStream::connect(home.daemon_socket()).await.context("the daemon is not running")?;
+    Ok(exchange(stream, request).await.context("the daemon ended before it answered")??)
+}
+
 async fn exchange(stream: UnixStream, request: &Request) -> Option<Response> {
     let (mut stream, mut line) = (send(stream, request).await.ok()?, String::new());
     stream.read_line(&mut line).await.ok()?;

@@ -13,6 +13,16 @@ use crate::runner::protocol::{Commit, Instruction, Job, Site, Turn, VERSION};
 use crate::runner::spool::Spool;
 
 impl Daemon {
+    /// A role's worker takes its link along to the next message.
+    pub(super) fn move_link(&mut self, id: ItemId) {
+        let Some(worker) = &self.state.items[&id].worker else { return };
+        let moved = self
+            .links
+            .extract_if(.., |holder, link| *holder != id && link.launch == worker.launch)
+            .next();
+        self.links.extend(moved.map(|(_, link)| (id, link)));
+    }
+
     pub(super) fn sync(&mut self, id: ItemId, start: Start) -> Result<()> {
         let item = &self.state.items[&id];
         let launch = item.worker.as_ref().map(|worker| &worker.launch);
@@ -70,7 +80,7 @@ impl Daemon {
         let (key, launch) = (ItemKey::of(item), worker.launch.clone());
         let window = (start == Start::Spawn).then(|| Window {
             session: tmux::session_name(&site.location.name(), item.project),
-            name: item.id.to_string(),
+            name: item.role().map_or_else(|| item.id.to_string(), String::from),
             arguments: vec!["runner".into(), key.0.clone(), launch.0.clone()],
             beside: site.config.layout == crate::config::Layout::Split && !item.thinks(),
             overview: vec!["overview".into(), item.project.0.to_string()],
@@ -96,6 +106,11 @@ impl Daemon {
 fn site_for(item: &Item, site: &Site) -> Site {
     // One with no slot is only being closed, and must not tear down another's data.
     let mut site = Site { slot: item.slot.unwrap_or(u32::MAX), ..site.clone() };
+    site.role = item.spec.role.clone();
+    if let Some(role) = site.role().cloned() {
+        site.config.permissions = role.permissions.unwrap_or(site.config.permissions);
+        site.config.allowed_tools.extend(role.allowed_tools);
+    }
     site.config.teardown.retain(|_| item.slot.is_some());
     if let Some(pinned) = item.pinned.clone().filter(|_| site.config.checks.is_empty()) {
         site.config.checks = pinned.checks;
@@ -121,6 +136,10 @@ fn job(item: &Item, order: &Order, site: &Site, run: &Run) -> Result<Job> {
                 None => item.builds_on.clone(),
             };
             Job::Locate { branch: task::branch_name(item), bases }
+        }
+        Order::Open if item.role().is_some() => Job::EnterRole,
+        Order::Turn if item.role().is_some() => {
+            Job::Turn(turn(item, prompt::message(item, site, run)?, site)?)
         }
         Order::Open => {
             Job::Open { branch: branch()?.name.clone(), start: branch()?.head.commit.clone() }
@@ -179,13 +198,13 @@ fn turn(item: &Item, prompt: String, site: &Site) -> Result<Turn> {
         session: item.session().cloned(),
         model: item.model().context("the step has no model")?.into(),
         effort: item.spec.effort,
-        checks: item.checks(&site.policy()),
+        checks: if item.role().is_some() { Vec::new() } else { item.checks(&site.config.policy()) },
         commits: item.step().purpose().is_some_and(Purpose::changes_files),
         time_limit,
         time_left: (time_limit - item.worked).try_into().unwrap_or_default(),
         silence: site.config.timeouts.silence.std(),
         allowance: permit.context("the turn has no permit")?.allowance,
-        hand_over_at: site.config.context.hand_over_at(),
+        hand_over_at: item.role().is_none().then(|| site.config.context.hand_over_at()),
         told: item.told.len(),
         grant: item.grant.clone(),
         task_tokens: item.spec.task.len() as u64 / 3,

@@ -8,6 +8,7 @@ pub mod courier;
 mod errands;
 mod instruct;
 mod link;
+mod listeners;
 pub mod prompt;
 pub mod protocol;
 pub mod reconcile;
@@ -43,6 +44,9 @@ use protocol::{Request, Response};
 
 const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
+/// With an empty queue and no message for this long, it is idle.
+const SETTLE: Duration = Duration::from_secs(10);
+
 /// How long a shutdown waits for the letters that are on their way. The rest stay in the outbox.
 const LAST_POST: Duration = Duration::from_secs(3);
 
@@ -62,6 +66,7 @@ struct Project {
     config_text: String,
     /// The broken edit that has been reported already.
     broken: Option<Result<String, Problem>>,
+    listener: Option<listeners::Listener>,
 }
 
 struct Daemon {
@@ -157,13 +162,14 @@ impl Daemon {
             items,
             last_item: store.last_item()?,
             account: store.account()?,
+            seed: uuid::Uuid::new_v4().as_u64_pair().0,
             ..State::default()
         };
         let mut projects = BTreeMap::new();
         for ProjectRow { id, location, run, config: config_text } in store.projects()? {
             let site = Site::stored(&home, &location, &config_text)?;
             state.projects.insert(id, engine::Project { run, policy: site.policy() });
-            projects.insert(id, Project { site, config_text, broken: None });
+            projects.insert(id, Project { site, config_text, broken: None, listener: None });
         }
         let committed = watch::Sender::new(());
         let links = BTreeMap::new();
@@ -194,6 +200,7 @@ impl Daemon {
         if relaunched {
             self.handle(Input::Relaunched)?;
         }
+        let (mut busy_at, mut has_settled) = (tokio::time::Instant::now(), false);
         while !self.shutting_down
             || self
                 .state
@@ -203,6 +210,11 @@ impl Daemon {
         {
             self.keep_awake();
             let message = tokio::select! {
+                () = tokio::time::sleep_until(busy_at + SETTLE), if !has_settled && self.state.items.is_empty() => {
+                    crate::host::memory::release_code();
+                    has_settled = true;
+                    continue;
+                }
                 Some(message) = messages.recv() => message,
                 () = clock::until(self.wake_at) => Message::Input(Input::Tick),
                 () = tokio::time::sleep_until(self.next_upkeep()) => Message::Upkeep,
@@ -215,6 +227,7 @@ impl Daemon {
                     continue;
                 }
             };
+            (busy_at, has_settled) = (tokio::time::Instant::now(), false);
             // The message is not lost: a command asks again, and the rest is read again.
             if !self.shutting_down
                 && !matches!(message, Message::Signal)
@@ -223,6 +236,12 @@ impl Daemon {
                 return Ok(Exit::Upgrade);
             }
             self.check_disks()?;
+            if matches!(
+                message,
+                Message::Input(Input::Tick) | Message::Request(Request::Fire(..), _)
+            ) {
+                self.reread_teams()?;
+            }
             match message {
                 Message::Request(request, reply) => _ = reply.send(self.request(request)?),
                 Message::Input(input) => self.handle(input)?,
@@ -281,8 +300,12 @@ impl Daemon {
             if !changes.events.is_empty() || !changes.items.is_empty() {
                 self.committed.send_replace(());
             }
+            changes.items.iter().for_each(|id| self.move_link(*id));
             for id in &changes.items {
                 self.sync(*id, link::Start::Spawn)?;
+            }
+            if !changes.projects.is_empty() {
+                self.tend_listeners()?;
             }
             self.send_letters();
             self.send_errands()?;
@@ -326,6 +349,19 @@ impl Daemon {
         self.projects.iter().map(row).collect()
     }
 
+    /// A standing team may be idle for hours, and its next message must see any edit.
+    fn reread_teams(&mut self) -> Result<()> {
+        let teams = self.projects.iter().filter(|(id, project)| {
+            !project.site.config.roles.is_empty() && self.state.projects[id].run.mode.is_running()
+        });
+        let texts: Vec<_> = teams
+            .filter_map(|(id, project)| {
+                Some((*id, crate::config::read(&project.site.location.root).transpose()?))
+            })
+            .collect();
+        texts.into_iter().try_for_each(|(id, text)| self.config_file(id, text))
+    }
+
     /// Takes a good edit, and reports a broken one once.
     fn config_file(&mut self, id: ProjectId, text: Result<String, Problem>) -> Result<()> {
         let Some(project) = self.projects.get_mut(&id) else { return Ok(()) };
@@ -338,7 +374,7 @@ impl Daemon {
             Ok((config, text)) => {
                 (project.site.config, project.config_text) = (config, text);
                 let policy = project.site.policy();
-                self.handle(Input::Configured { project: id, policy })
+                self.handle(Input::Configured { project: id, policy: policy.into() })
             }
             Err(problem) => {
                 project.broken = Some(text);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{After, ItemId, Pipeline, ProjectId, Reply, Spec};
+use crate::engine::{After, Firing, ItemId, Pipeline, ProjectId, Reply, Spec};
 use crate::host::project::Location;
 use crate::problem::Problem;
 
@@ -32,6 +32,9 @@ pub enum Request {
         action: ItemAction,
     },
     Merge(Vec<ItemId>),
+    Fire(ProjectId, Firing),
+    /// A part of the project's listener keeps failing.
+    Trouble(ProjectId, String),
     Reconcile,
     /// Has `doctor` run in this folder and environment, but from within the daemon's own session.
     SelfTest {

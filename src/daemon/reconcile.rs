@@ -74,7 +74,7 @@ pub async fn detect(home: &Home) -> Result<Reconciliation> {
                 ));
                 continue;
             }
-            (Ok(true), Status::Running) => continue,
+            (Ok(true), status) if *status == Status::Running || item.is_resting() => continue,
             (Ok(true), _) => Kind::FinishedButAlive,
             (Ok(false), _) if has_started => Kind::Ghost,
             (Ok(false), _) => Kind::PendingSpawn,

@@ -23,6 +23,11 @@ impl Daemon {
                 return Ok(Ok(Accepted { added, ..Accepted::default() }));
             }
         }
+        if let Request::Fire(project, firing) = &request
+            && let Some(id) = self.store.id_of_source(*project, &firing.key)?
+        {
+            return Ok(Ok(Accepted { known: vec![id], ..Accepted::default() }));
+        }
         // `take` holds the item's lock for as long as a person is in its session.
         if let Request::Item { id, .. } = &request
             && let Some(item) = self.state.items.get(id).filter(|item| {
@@ -136,6 +141,10 @@ impl Daemon {
                 }
                 return Ok(None);
             }
+            Request::Fire(project, firing) => Command::Fire(project, firing),
+            Request::Trouble(project, text) => {
+                return self.handle(Input::Trouble { project, text }).map(|()| None);
+            }
             Request::Merge(ids) => Command::Merge(ids),
             Request::Reconcile => return self.adopt().map(|()| None),
             Request::Collected(ids) => {
@@ -168,10 +177,11 @@ impl Daemon {
             ),
         };
         let config = Config::parse(&text, &location.root)?;
-        let site = Site { location, config, captured, slot: 0 };
+        let site = Site { location, config, captured, slot: 0, role: None };
         let policy = site.policy();
-        self.projects.insert(id, Project { site, config_text: text, broken: None });
-        self.handle(Input::Configured { project: id, policy })?;
+        let listener = self.projects.remove(&id).and_then(|project| project.listener);
+        self.projects.insert(id, Project { site, config_text: text, broken: None, listener });
+        self.handle(Input::Configured { project: id, policy: policy.into() })?;
         Ok(id)
     }
 
@@ -180,8 +190,8 @@ impl Daemon {
         let Some(project) = self.projects.get_mut(&id) else { return Ok(()) };
         project.site.captured = Captured::load(&self.home, &project.site.location.root)?;
         match project.site.policy() {
-            policy if policy == self.state.projects[&id].policy => Ok(()),
-            policy => self.handle(Input::Configured { project: id, policy }),
+            policy if policy == self.state.projects[&id].policy => self.tend_listeners(),
+            policy => self.handle(Input::Configured { project: id, policy: policy.into() }),
         }
     }
 }
@@ -189,6 +199,14 @@ impl Daemon {
 fn explain(refusal: Refusal) -> Problem {
     match refusal {
         Refusal::Unknown(id) => protocol::unknown_item(id),
+        Refusal::NotRunning => Problem::new("the project is not running", "start it: midwatch run"),
+        Refusal::Settled(id) => {
+            Problem::new("that question is no longer open", format!("see midwatch status {id}"))
+        }
+        Refusal::NoReceiver => Problem::new(
+            "there is no router to pick a role",
+            "begin the message with @ and a role's name",
+        ),
         Refusal::PullIsOver(id) => Problem::new(
             format!("the pull request of {id} is closed or merged"),
             format!("reopen it and `midwatch retry {id}`, or queue a new task"),

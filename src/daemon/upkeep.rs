@@ -84,6 +84,7 @@ impl Daemon {
             self.sync(id, Start::Adopt)?;
         }
         self.check_disks()?;
+        self.tend_listeners()?;
         self.handle(Input::Tick)
     }
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::is_used_up;
 use super::{
-    Cancelling, Changes, Context, Event, Go, Item, ItemId, Mode, Order, Outage, PausedBy, Pipeline,
-    ProjectId, Quota, Reply, Run, Spec, State, Status, WaitingOn,
+    Cancelling, Changes, Context, Event, Firing, Go, Item, ItemId, Mode, Order, Outage, PausedBy,
+    Pipeline, ProjectId, Quota, Reply, Run, Spec, State, Status, WaitingOn,
 };
 
 #[derive(Debug, Clone)]
@@ -40,6 +40,7 @@ pub enum Command {
     Take(ItemId),
     HandBack(ItemId),
     Merge(Vec<ItemId>),
+    Fire(ProjectId, Firing),
     /// What is red on the project's base.
     Red(ProjectId, Vec<String>),
     /// The label whose issues this run takes.
@@ -66,10 +67,27 @@ pub enum Refusal {
     Unknown(ItemId),
     OtherProject(ItemId),
     PullIsOver(ItemId),
-    WrongReply { item: ItemId, is_approval: bool },
-    WrongStatus { item: ItemId, status: &'static str, verb: &'static str },
-    Dependency { item: ItemId, on: ItemId },
-    OverBudget { item: ItemId, spent: f64 },
+    NotRunning,
+    /// A button's question is no longer open.
+    Settled(ItemId),
+    NoReceiver,
+    WrongReply {
+        item: ItemId,
+        is_approval: bool,
+    },
+    WrongStatus {
+        item: ItemId,
+        status: &'static str,
+        verb: &'static str,
+    },
+    Dependency {
+        item: ItemId,
+        on: ItemId,
+    },
+    OverBudget {
+        item: ItemId,
+        spent: f64,
+    },
 }
 
 impl Command {
@@ -83,6 +101,7 @@ impl Command {
                 })
                 .collect(),
             Command::Merge(ids) => ids.clone(),
+            Command::Fire(_, firing) => firing.names(),
             Command::Revise(id, _)
             | Command::Discard(id)
             | Command::Reply(id, _)
@@ -181,6 +200,14 @@ impl State {
                 self.edit(id, now, changes).reply(reply)?;
                 self.set_going(id, now, changes);
             }
+            Command::Fire(project, firing) => self.hear(project, firing, now, changes)?,
+            Command::Say(id, text)
+                if self.items[&id].gathering.is_some()
+                    && self.items[&id].status == Status::Done =>
+            {
+                self.reply_to_meeting(id, &text, None, now, changes);
+                self.set_going(id, now, changes);
+            }
             Command::Say(id, text) => self.edit(id, now, changes).say(text)?,
             Command::Ping(id, nonce) => self.edit(id, now, changes).ping(nonce)?,
             Command::Take(id) => self.edit(id, now, changes).take()?,
@@ -218,10 +245,22 @@ impl State {
             {
                 return Err(Refusal::OtherProject(id));
             }
+            if let Some(After::Item(item)) = new.after
+                && self.items[&item].role().is_some()
+            {
+                return Err(Refusal::WrongStatus {
+                    item,
+                    status: "a message to a role",
+                    verb: "built on",
+                });
+            }
         }
         let first = self.last_item + 1;
         for new in items {
             let mut item = Item::new(ItemId(self.last_item + 1), project, new.spec, new.pipeline);
+            item.chain = item
+                .role()
+                .map(|_| self.projects[&project].policy.team.new_chain("you", item.id, None));
             item.after = new.after.map(|after| match after {
                 After::Item(id) => id,
                 After::Sibling(position) => ItemId(first + position as u32),
@@ -275,7 +314,10 @@ impl State {
         let run = self.run(id, changes);
         if run.mode != mode {
             (run.mode, run.reason, run.streak) = (mode, reason.clone(), None);
-            run.deadline.take_if(|_| matches!(mode, Mode::Idle | Mode::Stopped));
+            if matches!(mode, Mode::Idle | Mode::Stopped) {
+                run.deadline = None;
+                run.due.clear();
+            }
             changes.events.push((id, None, Event::Project { mode: mode.name().into(), reason }));
         }
         if matches!(mode, Mode::Paused { .. } | Mode::Stopped) {
@@ -372,6 +414,14 @@ impl Context<'_> {
             ) {
                 pull.confirmed = head;
             }
+        }
+        if let Some(chain) = item
+            .chain
+            .as_mut()
+            .filter(|_| item.status == Status::Waiting(WaitingOn::Go(Go::ChainLimit)))
+        {
+            (chain.hops_left, chain.usd_left) =
+                (self.policy.team.max_hops, self.policy.team.chain_usd);
         }
         item.released |= matches!(item.status, Status::Waiting(WaitingOn::Go(_)));
         self.set_status(Status::Queued);

@@ -130,6 +130,12 @@ pub enum Event {
         low: bool,
     },
     Collected,
+    Fired {
+        trigger: String,
+    },
+    RoleReleased {
+        role: String,
+    },
     Worker {
         #[serde(flatten)]
         signal: Signal,

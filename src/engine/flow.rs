@@ -29,7 +29,9 @@ impl Context<'_> {
             let ready =
                 self.item.not_before.is_none() && !self.run.disk_low && !self.item.has_errand();
             match &self.item.worker {
-                None if ready && self.item.slot.is_none() => return Some(Need::Slot),
+                None if ready && self.item.slot.is_none() && self.item.role().is_none() => {
+                    return Some(Need::Slot);
+                }
                 None if ready => self.launch(),
                 Some(worker) if ready && worker.order.is_none() && worker.ending.is_none() => {
                     if let Some(need) = self.next() {
@@ -39,7 +41,7 @@ impl Context<'_> {
                 None | Some(_) => return None,
             }
         }
-        if self.item.status != Status::Quiet {
+        if self.item.status != Status::Quiet && !self.may_rest() {
             self.wind_down();
         }
         None
@@ -101,6 +103,9 @@ impl Context<'_> {
     }
 
     fn next(&mut self) -> Option<Need> {
+        if self.item.role().is_some() {
+            return self.next_for_role();
+        }
         if self.item.branch.is_none() {
             self.order(Order::Locate);
             return None;
@@ -179,7 +184,7 @@ impl Context<'_> {
         None
     }
 
-    fn announce(&mut self) {
+    pub(super) fn announce(&mut self) {
         self.log(Event::StepStarted {
             step: self.item.step().name.clone(),
             attempt: self.item.attempts + 1,

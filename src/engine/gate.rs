@@ -92,8 +92,11 @@ impl State {
                 until: None, at_cap: false,
             });
         }
-        let working =
-            self.items.values().filter(|item| item.worker.is_some() && billed(item)).count();
+        let working = self
+            .items
+            .values()
+            .filter(|item| item.worker.is_some() && !item.is_resting() && billed(item))
+            .count();
         Ok(Allowance {
             usd: unpromised.min(all.usd / working.max(project.policy.workers) as f64),
             ..all

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Call, CheckResult, Continuation, Decision, Effort, Ending, Held, ItemId, Landing, Pipeline,
-    Policy, ProjectId, Pull, Purpose, Question, Report, SessionId, Size, Spend, Step, Survey,
-    Unfinished, Worker,
+    Audience, Call, Chain, CheckResult, Continuation, Decision, Effort, Ending, FollowUp,
+    Gathering, HandOver, Held, ItemId, Landing, Pipeline, Policy, ProjectId, Pull, Purpose,
+    Question, Report, SessionId, Size, Spend, Step, Survey, Unfinished, Worker,
 };
 
 /// What the user asked for. It never changes.
@@ -36,6 +36,11 @@ pub struct Spec {
     pub stop_after_plan: bool,
     /// What orch calls its worker.
     pub alias: Option<String>,
+    /// It is a message to this role.
+    pub role: Option<String>,
+    pub audience: Option<Audience>,
+    /// It asks its role to save its memory.
+    pub hands_over: Option<HandOver>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -54,6 +59,7 @@ pub enum Go {
     EditsCi,
     Unpublished,
     Rewritten,
+    ChainLimit,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -85,7 +91,14 @@ pub struct Item {
     pub revised: bool,
     pub landing: Landing,
     pub pull: Option<Pull>,
+    pub chain: Option<Chain>,
+    pub follow_ups: Vec<FollowUp>,
+    /// It has finished, and its chain is yet to hear of that.
+    pub has_result: bool,
+    pub gathering: Option<Gathering>,
     pub question: Option<Question>,
+    /// How many it has asked.
+    pub questions: u32,
     /// It has had its one try at an answer from the playbook.
     pub consulted: bool,
     /// All that people have said to it and answered, and how much of that its agent has read.
@@ -438,6 +451,7 @@ impl Item {
         (at_rest || is_in_the_queue)
             && self.position + 1 == self.pipeline.steps.len()
             && self.part_of.is_none()
+            && self.role().is_none()
             && self.pull.is_none()
     }
 
@@ -448,7 +462,10 @@ impl Item {
     }
 
     pub fn budget_usd(&self, policy: &Policy) -> f64 {
-        self.own_budget_usd.unwrap_or(policy.budget.item_usd)
+        let chain = self.chain.as_ref().filter(|_| self.spec.audience != Some(Audience::Person));
+        self.own_budget_usd.unwrap_or(
+            policy.budget.item_usd.min(chain.map_or(f64::MAX, |chain| chain.usd_left.max(0.0))),
+        )
     }
 
     pub(super) fn begin_attempt(&mut self) {
@@ -480,7 +497,8 @@ impl Item {
 
     pub fn model(&self) -> Option<&str> {
         let step = self.step().agent()?;
-        Some(self.spec.model.as_deref().unwrap_or(step.model_after(self.attempts)))
+        let failures = if self.role().is_some() { 0 } else { self.attempts };
+        Some(self.spec.model.as_deref().unwrap_or(step.model_after(failures)))
     }
 
     /// Lower goes first. An item that is yet to be sized may be small, so it is not kept behind
@@ -506,6 +524,30 @@ impl Item {
     }
 }
 
+impl Go {
+    fn explain(self) -> &'static str {
+        match self {
+            Go::Outsider => {
+                "its issue is by someone who is not trusted. Read it as midwatch stored it, which may differ from GitHub's copy"
+            }
+            Go::Proposed => "it is proposed (`sources.propose`)",
+            Go::Unpublished => {
+                "it builds on a local branch, so pushing it would also publish that, and any commits under it that you have not pushed"
+            }
+            Go::Plan => "its plan is ready",
+            Go::EditsCi => {
+                "it edits a CI file, which would run with the repository's secrets, so it has not been pushed"
+            }
+            Go::Rewritten => {
+                "somebody has rewritten its branch on the remote. Going on merges the two, and may bring back commits that they dropped"
+            }
+            Go::ChainLimit => {
+                "its chain has used up `chains.max_hops` or `chains.usd`. Going on allows it as much again"
+            }
+        }
+    }
+}
+
 impl Status {
     pub fn name(&self) -> &'static str {
         match self {
@@ -522,15 +564,8 @@ impl Status {
 
     pub fn reason(&self) -> Option<String> {
         match self {
-            Status::Waiting(WaitingOn::Go(go)) => Some(match go {
- Go::Outsider => "its issue is by someone who is not trusted. Read it as midwatch stored it, which may differ from GitHub's copy",
- Go::Proposed => "it is proposed (`sources.propose`)",
- Go::Unpublished => "it builds on a local branch, so pushing it would also publish that, and any commits under it that you have not pushed",
- Go::Plan => "its plan is ready",
- Go::EditsCi => "it edits a CI file, which would run with the repository's secrets, so it has not been pushed",
- Go::Rewritten => "somebody has rewritten its branch on the remote. Going on merges the two, and may bring back commits that they dropped",
- }.into()),
- Status::Waiting(WaitingOn::Question(reason) | WaitingOn::Remote(reason))
+            Status::Waiting(WaitingOn::Go(go)) => Some(go.explain().into()),
+Status::Waiting(WaitingOn::Question(reason) | WaitingOn::Remote(reason))
             | Status::Stalled(reason)
             | Status::Failed(reason) => Some(reason.clone()),
             Status::Waiting(WaitingOn::Checkout(why)) => {

@@ -5,6 +5,7 @@
 
 mod account;
 mod budget;
+mod chain;
 mod command;
 mod continuation;
 mod cooldown;
@@ -27,12 +28,14 @@ mod project;
 mod pull;
 mod question;
 mod report;
+mod role;
 mod schedule;
 mod shipping;
 mod signal;
 pub mod task;
 #[cfg(test)]
 mod tests;
+mod trigger;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,6 +44,7 @@ use jiff::Timestamp;
 
 pub use account::{Account, Permit};
 pub use budget::{Allowance, Billing, Budget, Held, Ledger, Quota, Spend, Usage};
+pub use chain::{Audience, Chain, FollowUp, Gathering, Thread};
 pub use command::{After, Command, NewItem, Refusal};
 pub use continuation::{Author, Continuation, Unfinished, Why};
 pub use cooldown::{Cause, Cooldown, Cooldowns, Epoch, Outage};
@@ -53,7 +57,7 @@ pub use item::{
 };
 pub use landing::{Conflict, Integration, Landed, Landing};
 pub use look::{Found, Look, Scope};
-pub use notice::{Notice, Topic};
+pub use notice::{Notice, Post, Topic};
 pub use order::{CheckResult, Ending, Order, Outcome, Progress, Record, Survey, TurnEnd, View};
 pub use outbox::{Letter, Outbox, REPORT_FILES, Routing, Undelivered};
 pub use pipeline::{AgentStep, Builtin, Effort, Pipeline, Purpose, Step, StepKind};
@@ -61,7 +65,9 @@ pub use project::{Mode, Policy, Project, Run, Shipping};
 pub use pull::{Ci, Errand, News, Opened, Pull, PullState, Remote, Standing};
 pub use question::{Call, Question, Reply};
 pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
+pub use role::{HandOver, Role, RoleState, Team};
 pub use signal::{EndCause, Identity, Signal};
+pub use trigger::{Firing, Heard, Target, Trigger};
 pub use worker::{Worker, WorkerState};
 
 /// Every project and unfinished item. A finished item is here only while its worker winds down,
@@ -72,6 +78,8 @@ pub struct State {
     pub projects: BTreeMap<ProjectId, Project>,
     pub items: BTreeMap<ItemId, Item>,
     pub last_item: u32,
+    /// Random, for the UUIDs of the items that the engine makes.
+    pub seed: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -79,11 +87,15 @@ pub enum Input {
     /// A project was seen for the first time, or its config changed.
     Configured {
         project: ProjectId,
-        policy: Policy,
+        policy: Box<Policy>,
     },
     ConfigBroken {
         project: ProjectId,
         problem: String,
+    },
+    Trouble {
+        project: ProjectId,
+        text: String,
     },
     Command(Command),
     /// Records from a runner's spool, and the offset that follows them.
@@ -174,7 +186,8 @@ impl Context<'_> {
             return;
         }
         let unverified =
-            (status == Status::Done && self.item.passed().is_empty()).then(|| "unverified".into());
+            (status == Status::Done && self.item.role().is_none() && self.item.passed().is_empty())
+                .then(|| "unverified".into());
         self.log(Event::Status {
             status: status.name().into(),
             reason: status.reason().or(unverified),
@@ -192,7 +205,11 @@ impl Context<'_> {
             Status::Failed(reason) | Status::Stalled(reason) => self.run().count_failure(reason),
             Status::Done => self.run().streak = None,
             // Whoever asked for a merge is there to see it.
-            Status::Running if !self.item.landing.asked && !self.run.report_due => {
+            Status::Running
+                if !self.item.landing.asked
+                    && self.item.role().is_none()
+                    && !self.run.report_due =>
+            {
                 self.run().report_due = true
             }
             _ => {}
@@ -221,6 +238,9 @@ impl Context<'_> {
                 crossed_cancel,
             });
         }
+        self.item.has_result = status.is_finished()
+            && !self.item.landing.asked
+            && (self.item.chain.is_some() || self.item.spec.hands_over.is_some());
         self.item.finished_at = status.is_finished().then_some(self.now);
         (self.item.status, self.item.held) = (status, None);
         self.tell_status();
@@ -254,23 +274,33 @@ impl State {
     pub fn apply(&mut self, input: Input, now: Timestamp) -> Result<Changes, Refusal> {
         let mut changes = Changes::default();
         match input {
-            Input::Configured { project, policy } => self.configure(project, policy, &mut changes),
+            Input::Configured { project, policy } => self.configure(project, *policy, &mut changes),
             Input::ConfigBroken { project, problem } => {
                 changes.events.push((project, None, Event::ConfigBroken { problem }));
             }
+            Input::Trouble { project, text } => {
+                let notice = Notice::new(
+                    Topic::Stalled,
+                    "The listener has trouble",
+                    &text,
+                    "Put it right, then: midwatch run",
+                );
+                changes.notices.push((project, Notice { standing: true, ..notice }));
+                changes.events.push((project, None, Event::Alert { text }));
+            }
             Input::Command(command) => self.command(command, now, &mut changes)?,
             Input::Read { item, launch, records, cursor } => {
-                if self.is_current(item, &launch) {
+                if let Some(item) = self.holder(item, &launch) {
                     self.edit(item, now, &mut changes).read(records, cursor);
                 }
             }
             Input::Gone { item, launch, problem } => {
-                if self.is_current(item, &launch) {
+                if let Some(item) = self.holder(item, &launch) {
                     self.edit(item, now, &mut changes).gone(problem);
                 }
             }
             Input::Heartbeat { item, launch, heard } => {
-                if self.is_current(item, &launch) {
+                if let Some(item) = self.holder(item, &launch) {
                     self.edit(item, now, &mut changes).heartbeat(heard);
                 }
             }
@@ -315,6 +345,16 @@ impl State {
         let same_digest = before
             .as_ref()
             .is_some_and(|before| before.policy.notify.digest == policy.notify.digest);
+        let schedule = |policy: &Policy, name: &String| {
+            policy.team.triggers.get(name).map(|trigger| trigger.schedule.clone())
+        };
+        let before = before.map(|mut before| {
+            before
+                .run
+                .due
+                .retain(|name, _| schedule(&before.policy, name) == schedule(&policy, name));
+            before
+        });
         let mut run = before.map(|project| project.run).unwrap_or_default();
         run.digest_at.take_if(|_| !same_digest);
         // It may have a new source.
@@ -348,11 +388,6 @@ impl State {
         changes.items.extend(
             self.ids(|item| item.project == id && item.is_open() && item.status != Status::Queued),
         );
-    }
-
-    fn is_current(&self, item: ItemId, launch: &LaunchId) -> bool {
-        let worker = self.items.get(&item).and_then(|item| item.worker.as_ref());
-        worker.is_some_and(|worker| worker.launch == *launch)
     }
 
     fn edit<'a>(&'a mut self, id: ItemId, now: Timestamp, changes: &'a mut Changes) -> Context<'a> {

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Context, Cooldown, Event, Mode, ProjectId, State, Status, WaitingOn};
+use super::{
+    Changes, Context, Cooldown, Event, ItemId, Mode, ProjectId, Question, State, Status, WaitingOn,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,6 +20,9 @@ pub enum Topic {
     RunComplete,
     Digest,
     Test,
+    Meeting,
+    /// For Slack alone.
+    Post,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,9 +34,26 @@ pub struct Notice {
     pub until: Option<Timestamp>,
     /// It tells of a state that is found again and again, so once is enough.
     pub standing: bool,
+    #[serde(default)]
+    pub post: Option<Box<Post>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Post {
+    pub channel: String,
+    /// Of the thread.
+    pub ts: Option<String>,
+    pub item: ItemId,
+    /// With its number, which its buttons carry.
+    pub question: Option<(u32, Question)>,
 }
 
 impl Topic {
+    /// Each of the others has words of its own, which a count would lose.
+    pub(super) fn folds(self) -> bool {
+        !matches!(self, Topic::Meeting | Topic::Post)
+    }
+
     /// Its words are the report's, written when it is sent.
     pub fn is_report(self) -> bool {
         matches!(self, Topic::RunComplete | Topic::Digest)
@@ -41,7 +63,7 @@ impl Topic {
 impl Notice {
     pub fn new(topic: Topic, title: &str, cause: &str, action: &str) -> Notice {
         let (title, cause, action) = (title.into(), cause.into(), action.into());
-        Notice { topic, title, cause, action, until: None, standing: false }
+        Notice { topic, title, cause, action, until: None, standing: false, post: None }
     }
 
     fn report(topic: Topic, title: &str) -> Notice {
@@ -80,6 +102,20 @@ impl Context<'_> {
             | Status::Cancelled => return,
         };
         let action = self.item.next_step().unwrap_or_default();
+        if self.item.chain.is_some() && !status.is_finished() {
+            let (who, reason) = (
+                self.item.role().unwrap_or("midwatch").to_owned(),
+                status.reason().unwrap_or_default(),
+            );
+            self.post(
+                &who,
+                &if self.item.question.is_some() {
+                    reason
+                } else {
+                    format!("It {what}: {reason}\n{action}")
+                },
+            );
+        }
         let notice = self.notice(topic, what, &status.reason().unwrap_or_default(), &action);
         self.tell(Notice {
             standing: matches!(

@@ -81,6 +81,7 @@ pub enum Record {
     /// Time awake that a turn took.
     Worked(jiff::SignedDuration),
     ContextFull,
+    Compacted,
     Detected(Pinned),
     /// Says which of the agent's files are not in the commit.
     LeftOut(String),
@@ -124,6 +125,8 @@ pub enum Outcome {
     Opened {
         head: Snapshot,
     },
+    /// A role's folders are ready.
+    Entered,
     Turn(TurnEnd),
     Ran(CheckResult),
     Committed(Snapshot),

@@ -9,6 +9,7 @@ use super::{Changes, Event, Notice, ProjectId, Schedule, State, Topic};
 
 /// The channel that writes the report's files. It cannot be switched off.
 pub const REPORT_FILES: &str = "report files";
+const SLACK: &str = "Slack";
 /// A letter counts all its notices, and spells out this many.
 const SPELLED_OUT: usize = 5;
 const REMIND_AFTER: SignedDuration = SignedDuration::from_hours(12);
@@ -80,7 +81,7 @@ impl Lane {
             // What led up to a report goes out before it.
             self.quiet_until.clear();
         }
-        match self.waiting.iter_mut().find(|known| known.first.topic == topic) {
+        match self.waiting.iter_mut().find(|known| known.first.topic == topic && topic.folds()) {
             None => self.waiting.push(letter),
             Some(known) if topic.is_report() => *known = letter,
             Some(known) => {
@@ -104,7 +105,7 @@ impl Lane {
             .iter()
             .position(|letter| self.sending.is_none() && self.due(letter) <= now);
         let Some(letter) = next.map(|position| self.waiting.remove(position)) else { return false };
-        if !letter.first.topic.is_report() {
+        if !letter.first.topic.is_report() && letter.first.topic.folds() {
             self.quiet_until.insert(letter.first.topic, now + fold);
         }
         self.sending = Some(letter);
@@ -138,10 +139,13 @@ impl Outbox {
     }
 
     /// Drops the lanes of channels that are gone. Returns whether there were any.
-    fn follow(&mut self, channels: &[String]) -> bool {
+    fn follow(&mut self, channels: &[String], has_slack: bool) -> bool {
+        let left_slack = !has_slack && self.lanes.remove(SLACK).is_some();
         let gone: Vec<_> = self
             .lanes
-            .extract_if(.., |channel, _| channel != REPORT_FILES && !channels.contains(channel))
+            .extract_if(.., |channel, _| {
+                channel != REPORT_FILES && channel != SLACK && !channels.contains(channel)
+            })
             .collect();
         let new: Vec<_> = channels
             .iter()
@@ -154,7 +158,7 @@ impl Outbox {
             let waiting = lane.sending.iter().chain(&lane.waiting).cloned().collect();
             self.lanes.insert(channel.to_string(), Lane { waiting, ..Lane::default() });
         }
-        !gone.is_empty()
+        left_slack || !gone.is_empty()
     }
 
     pub(super) fn wake_times(&self) -> impl Iterator<Item = Timestamp> {
@@ -178,16 +182,22 @@ impl State {
         for (id, project) in &mut self.projects {
             let (routing, since, outbox) =
                 (&project.policy.notify, project.run.began, &mut project.run.outbox);
-            let rerouted = outbox.follow(&routing.channels);
+            let rerouted = outbox.follow(&routing.channels, project.policy.team.has_slack);
             for (_, notice) in changes.notices.iter().filter(|(project, _)| project == id) {
                 changes.projects.insert(*id);
                 if !outbox.is_news(notice, now) {
                     continue;
                 }
-                let wanted =
-                    routing.channels.iter().filter(|_| !routing.muted.contains(&notice.topic));
-                let files = notice.topic.is_report().then_some(REPORT_FILES);
-                for channel in wanted.map(String::as_str).chain(files) {
+                let wanted = routing
+                    .channels
+                    .iter()
+                    .filter(|_| notice.post.is_none() && !routing.muted.contains(&notice.topic));
+                let own = notice
+                    .topic
+                    .is_report()
+                    .then_some(REPORT_FILES)
+                    .or(notice.post.as_ref().map(|_| SLACK));
+                for channel in wanted.map(String::as_str).chain(own) {
                     let letter = Letter::new(notice.clone(), since, now);
                     outbox.lanes.entry(channel.into()).or_default().post(letter);
                 }

@@ -26,7 +26,7 @@ impl Context<'_> {
                 (self.item.cancelling, held) = (Cancelling::AfterChecks, Some(Status::Queued));
             }
         }
-        if !matches!(outcome, Outcome::Located { .. } | Outcome::Opened { .. }) {
+        if !matches!(outcome, Outcome::Located { .. } | Outcome::Opened { .. } | Outcome::Entered) {
             self.item.losses = 0;
         }
         let permit = self.worker().permit.take();
@@ -47,6 +47,10 @@ impl Context<'_> {
             Outcome::Integrated(integration) => self.integrated(integration),
             Outcome::Landed(landed) => self.landed(landed),
             Outcome::Opened { head } => self.opened(head),
+            Outcome::Entered => {
+                self.worker().opened = true;
+                self.assign();
+            }
             Outcome::Turn(end) => self.turn_ended(end, began),
             Outcome::Ran(result) => {
                 if self.passed(&[result]) {
@@ -154,6 +158,12 @@ impl Context<'_> {
                     MAX_REMINDERS + 1
                 ));
             }
+            TurnEnd::Failed(reason) if self.item.role().is_some() => self.role_failed(reason),
+            TurnEnd::SessionLost if self.item.role().is_some() => {
+                self.decide("fresh-session", "the role's session cannot be resumed");
+                self.drop_role_session();
+                self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
+            }
             // The session itself may be the cause: too long, or refused.
             TurnEnd::Failed(reason) => {
                 self.forget_session();
@@ -193,7 +203,14 @@ impl Context<'_> {
         for decision in std::mem::take(&mut report.decisions) {
             self.record(decision);
         }
+        let role_state = self.role_state().map(|state| state.errors = 0);
         match report.status {
+            _ if self.item.spec.hands_over.is_some() => self.replied(*report),
+            ReportStatus::Done | ReportStatus::Continue | ReportStatus::Reroute
+                if role_state.is_some() =>
+            {
+                self.replied(*report)
+            }
             ReportStatus::Done
                 if self.item.step().purpose().is_some_and(Purpose::changes_files) =>
             {

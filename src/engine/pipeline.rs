@@ -8,7 +8,7 @@ use super::Size;
 /// Model aliases, from the cheapest up.
 const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
 
-/// The last step is always [`Builtin::Ship`].
+/// The last step is always [`Builtin::Ship`], except in a role's.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pipeline {
     pub name: String,
@@ -85,6 +85,22 @@ pub enum Effort {
 }
 
 impl Pipeline {
+    /// A message is one step, whose report is the reply.
+    pub fn of_role(name: &str, model: &str) -> Pipeline {
+        let (name, session) = (format!("role/{name}"), super::role::SESSION.into());
+        let kind = StepKind::Agent(AgentStep {
+            purpose: Purpose::Note,
+            prompt: String::new(),
+            model: model.into(),
+            skill: None,
+            session,
+        });
+        Pipeline {
+            name: name.clone(),
+            steps: vec![Step { name, kind, skip: Vec::new(), back_to: None }],
+        }
+    }
+
     /// By `stage/step`, or by the step's name alone.
     pub fn find(&self, name: &str) -> Option<usize> {
         let name = name.trim();

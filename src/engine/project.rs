@@ -1,9 +1,11 @@
 //! What the engine knows about a project.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Billing, Budget, Look, Outbox, Routing};
+use super::{Billing, Budget, Look, Outbox, RoleState, Routing, Team};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Project {
@@ -33,6 +35,11 @@ pub struct Run {
     pub look: Look,
     /// The latest questions that people have answered, with the answers.
     pub answers: Vec<(String, String)>,
+    pub roles: BTreeMap<String, RoleState>,
+    /// When each schedule next fires.
+    pub due: BTreeMap<String, Timestamp>,
+    /// The keys of the latest messages and buttons from Slack.
+    pub heard: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +75,7 @@ pub struct Policy {
     /// One of its own.
     pub has_playbook: bool,
     pub look_every: SignedDuration,
+    pub team: Team,
 }
 
 /// Which items ship as pull requests, and on what terms those are merged.

@@ -83,6 +83,7 @@ impl Context<'_> {
                 call: refused.filter(|_| approval),
             };
             self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
+            self.item.questions += 1;
             self.log(Event::Escalated(question.clone()));
             let status =
                 Status::Waiting(WaitingOn::Question(self.item.question.insert(question).explain()));

@@ -29,8 +29,11 @@ impl State {
         loop {
             let before = changes.events.len();
             self.settle_families(now, changes);
+            self.settle_chains(now, changes);
             for project in &projects {
                 self.halt_if_due(*project, now, changes);
+                self.fire_schedules(*project, now, changes);
+                self.tend_roles(*project, now, changes);
                 self.fill_slots(*project, now, changes);
             }
             let released = self.ids(|item| self.is_released(item, now));
@@ -46,6 +49,7 @@ impl State {
                 && !self.can_move(project)
             {
                 self.set_mode(project, Mode::Idle, None, now, changes);
+                self.tend_roles(project, now, changes);
             }
             self.report_if_due(project, now, changes);
             self.look_if_due(project, now, changes);
@@ -149,7 +153,8 @@ impl State {
         if !settings.run.mode.is_running() || settings.run.disk_low {
             return;
         }
-        for _ in self.of(project).filter(|item| item.holds_slot()).count()..settings.policy.workers
+        for _ in self.of(project).filter(|item| item.role().is_none() && item.is_at_work()).count()
+            ..settings.policy.workers
         {
             let Some(id) = self.next_in_line(project, now).map(|item| item.id) else { break };
             self.edit(id, now, changes).set_status(Status::Running);
@@ -157,27 +162,37 @@ impl State {
     }
 
     fn next_in_line(&self, project: ProjectId, now: Timestamp) -> Option<&Item> {
-        let model_is_held =
-            |model| self.holding(model, now).any(|cooldown| cooldown.outage.model.is_some());
-        let ready =
-            |item: &&Item| item.is_in_line() && item.worker.is_none() && item.not_before.is_none();
-        let free =
-            self.of(project).filter(ready).filter(|item| !item.model().is_some_and(model_is_held));
-        free.min_by_key(|item| item.rank())
+        let ready = |item: &&Item| {
+            item.role().is_none()
+                && item.is_in_line()
+                && item.worker.is_none()
+                && item.not_before.is_none()
+        };
+        self.of(project)
+            .filter(ready)
+            .filter(|item| !self.is_model_held(item, now))
+            .min_by_key(|item| item.rank())
+    }
+
+    pub(super) fn is_model_held(&self, item: &Item, now: Timestamp) -> bool {
+        item.model().is_some_and(|model| {
+            self.holding(model, now).any(|cooldown| cooldown.outage.model.is_some())
+        })
     }
 
     /// Whether anything will move with no help from a person.
     pub fn can_move(&self, project: ProjectId) -> bool {
         self.of(project).any(|item| {
-            item.holds_slot()
-                || item.is_in_line() && item.worker.is_none()
-                || item.status == Status::Queued && item.has_errand()
+            item.is_at_work()
+                || item.is_in_line() && (item.worker.is_none() || item.is_resting())
+                || item.status == Status::Queued && (item.has_errand() || item.is_gathering())
         })
     }
 
     /// Items that only wait for CI leave the workers free for more.
     pub(super) fn has_work_in_line(&self, project: ProjectId) -> bool {
-        self.of(project).any(|item| item.is_in_line() && item.not_before.is_none())
+        self.of(project)
+            .any(|item| item.role().is_none() && item.is_in_line() && item.not_before.is_none())
     }
 
     fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
@@ -190,10 +205,13 @@ impl State {
             .map(|_| now + DISK_RECHECK);
         let cooldowns = self.account.cooldowns.active.iter().map(|cooldown| cooldown.probe_at);
         let probes = cooldowns.filter(|_| running().any(|(id, _)| self.can_move(*id)));
-        let items = self
-            .items
-            .values()
-            .flat_map(|item| [item.not_before, item.held.as_ref().and_then(|held| held.until)]);
+        let items = self.items.values().flat_map(|item| {
+            [
+                item.not_before,
+                item.held.as_ref().and_then(|held| held.until),
+                item.gathering.as_ref().and_then(|gathering| gathering.until),
+            ]
+        });
         let letters = self
             .projects
             .values()
@@ -201,6 +219,8 @@ impl State {
         let looks = self.projects.keys().filter_map(|id| self.next_look(*id));
         deadlines
             .chain(looks)
+            .chain(self.role_wake_times())
+            .chain(running().flat_map(|(_, project)| project.run.due.values().copied()))
             .chain(letters)
             .chain(disks)
             .chain(probes)
@@ -209,18 +229,22 @@ impl State {
             .min()
     }
 
-    fn of(&self, project: ProjectId) -> impl Iterator<Item = &Item> {
+    pub(super) fn of(&self, project: ProjectId) -> impl Iterator<Item = &Item> {
         self.items.values().filter(move |item| item.project == project)
     }
 }
 
 impl Item {
     /// A quiet worker gives its slot up, so that the night does not wait for it.
-    fn holds_slot(&self) -> bool {
-        self.status == Status::Running || self.worker.as_ref().is_some_and(|worker| !worker.quiet)
+    fn is_at_work(&self) -> bool {
+        self.status == Status::Running
+            || self.worker.as_ref().is_some_and(|worker| !worker.quiet) && !self.is_resting()
     }
 
-    fn is_in_line(&self) -> bool {
-        self.status == Status::Queued && !self.awaits_dependency() && !self.has_errand()
+    pub(super) fn is_in_line(&self) -> bool {
+        self.status == Status::Queued
+            && !self.awaits_dependency()
+            && !self.has_errand()
+            && !self.is_gathering()
     }
 }

@@ -27,6 +27,7 @@ impl Context<'_> {
         let is_prepared = item.pull.as_ref().is_some_and(|pull| !pull.remote.branch.is_empty());
         if (wanted || item.pull.is_some())
             && item.part_of.is_none()
+            && item.role().is_none()
             && item.branch.is_none()
             && !is_prepared
             && !item.has_errand()

@@ -45,6 +45,8 @@ pub struct Worker {
     pub runner_pid: Option<u32>,
     pub agent_pid: Option<u32>,
     pub session: Option<SessionId>,
+    /// A role's worker stays between messages.
+    pub resting_since: Option<jiff::Timestamp>,
     pub started_at: Option<jiff::Timestamp>,
     /// The nonce of a ping that is yet to be answered.
     pub ping: Option<String>,
@@ -121,6 +123,9 @@ impl Context<'_> {
                 if let Some(step) = self.item.step().agent() {
                     self.item.sessions.insert(step.session.clone(), id.clone());
                 }
+                if let Some(state) = self.role_state() {
+                    state.session = Some(id.clone());
+                }
                 self.worker().session = Some(id);
             }
             Record::Estimated { spend, complete } => {
@@ -143,6 +148,9 @@ impl Context<'_> {
                     );
                     self.item.pinned = Some(pinned);
                 }
+            }
+            Record::Compacted => {
+                self.role_state().into_iter().for_each(|state| state.compactions += 1)
             }
             Record::ContextFull => self.worker().context_full = true,
             Record::Denied { tool, input, call } => {
@@ -236,7 +244,7 @@ impl Context<'_> {
         if worker.order == Some(Order::Turn) {
             self.item.phase = Phase::Turn(Some(Nudge::Interrupted));
         }
-        if worker.closed {
+        if worker.closed || worker.resting_since.is_some() {
             return;
         }
         if worker.hung_up || self.run.disk_low {

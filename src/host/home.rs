@@ -32,7 +32,11 @@ impl ItemKey {
     }
 
     pub fn of(item: &Item) -> ItemKey {
-        ItemKey(format!("{}-{:08x}", item.id, item.spec.uuid.as_fields().0))
+        ItemKey(match item.role() {
+            // All of a role's messages share its runner, lock and log.
+            Some(role) => format!("role-{}-{role}", item.project.0),
+            None => format!("{}-{:08x}", item.id, item.spec.uuid.as_fields().0),
+        })
     }
 }
 
@@ -136,6 +140,11 @@ impl Home {
 
     pub fn worktree(&self, key: &ItemKey) -> PathBuf {
         self.root.join("worktrees").join(&key.0)
+    }
+
+    /// Holds a role's memory file.
+    pub fn role(&self, key: &ItemKey) -> PathBuf {
+        self.root.join("roles").join(&key.0)
     }
 
     pub fn tmp(&self, key: &ItemKey) -> PathBuf {

@@ -9,6 +9,7 @@ pub mod forward;
 pub mod git;
 pub mod home;
 pub mod lines;
+pub mod memory;
 pub mod panes;
 pub mod power;
 pub mod process;

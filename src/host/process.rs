@@ -220,3 +220,18 @@ impl Sweep {
         found.into_iter().collect()
     }
 }
+
+/// Runs one of midwatch's own commands in a folder.
+pub async fn run_self(
+    home: &super::home::Home,
+    folder: &std::path::Path,
+    arguments: &[String],
+    input: &str,
+) -> Result<Output> {
+    let mut command = Command::new(own_program()?);
+    output(
+        command.args(arguments).current_dir(folder).env(super::home::VARIABLE, &home.root),
+        input.as_bytes(),
+    )
+    .await
+}

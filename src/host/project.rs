@@ -15,7 +15,7 @@ use crate::problem::Problem;
 pub struct Location {
     /// The nearest folder with a `midwatch.yaml`, or else the top of the checkout.
     pub root: PathBuf,
-    /// The repository's common git folder.
+    /// The repository's common git folder. It is empty for a team of roles that has none.
     pub git_dir: PathBuf,
     /// `root`, relative to the top of the checkout.
     pub subfolder: PathBuf,
@@ -43,6 +43,17 @@ impl Location {
             Err(error) if root.join(".git").exists() => {
                 bail!(Problem::new(format!("{error:#}"), "make `git status` work in this folder"))
             }
+            Err(_)
+                if !config::Config::parse(&config::read(root)?.unwrap_or_default(), root)?
+                    .roles
+                    .is_empty() =>
+            {
+                return Ok(Location {
+                    root: root.into(),
+                    git_dir: PathBuf::new(),
+                    subfolder: PathBuf::new(),
+                });
+            }
             Err(_) => bail!(Problem::new(
                 format!("{} is not in a git repository", folder.display()),
                 "cd into your project, or make one here: git init",
@@ -54,6 +65,19 @@ impl Location {
             root: root.into(),
             git_dir: root.join(git_dir).canonicalize()?,
             subfolder: root.strip_prefix(top)?.into(),
+        })
+    }
+
+    pub fn has_git(&self) -> bool {
+        !self.git_dir.as_os_str().is_empty()
+    }
+
+    pub fn require_git(&self) -> Result<(), Problem> {
+        let cause = || {
+            format!("{} is not in a git repository, which a pipeline needs", self.root.display())
+        };
+        self.has_git().then_some(()).ok_or_else(|| {
+            Problem::new(cause(), "address a role (--role NAME), or make one here: git init")
         })
     }
 

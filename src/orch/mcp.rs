@@ -292,7 +292,7 @@ impl Server {
                     .chain(dry_run.then_some("--dry-run"))
                     .map(String::from)
                     .collect();
-                let output = tools::command(&self.home, "/".as_ref(), &words, "").await?;
+                let output = process::run_self(&self.home, "/".as_ref(), &words, "").await?;
                 Ok(tools::recovery(
                     &serde_json::from_slice(&process::successful(output, "recover")?)?,
                     dry_run,

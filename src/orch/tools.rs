@@ -1,19 +1,17 @@
 //! The tools that act. They run midwatch's own commands, or send the requests that those send.
 
 use std::path::{Path, PathBuf};
-use std::process::Output;
 
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use super::envelope::ORCH;
 use super::workers::Channel;
 use crate::daemon::protocol::ItemAction;
 use crate::engine::{Effort, ItemId, Reply};
-use crate::host::home::{self, Home};
+use crate::host::home::Home;
 use crate::host::{process, project};
 use crate::problem::Problem;
 use crate::store::{ItemView, Store};
@@ -76,20 +74,6 @@ fn precondition(warnings: Vec<String>) -> Failure {
     Failure(
         json!({"code": "SPAWN_PRECONDITION_FAILED", "message": "No worker was started.", "warnings": warnings}),
     )
-}
-
-pub async fn command(
-    home: &Home,
-    folder: &Path,
-    arguments: &[String],
-    input: &str,
-) -> Result<Output> {
-    let mut command = Command::new(process::own_program()?);
-    process::output(
-        command.args(arguments).current_dir(folder).env(home::VARIABLE, &home.root),
-        input.as_bytes(),
-    )
-    .await
 }
 
 impl Spawn {
@@ -177,7 +161,7 @@ impl Spawn {
             options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
         let arguments: Vec<String> = start.split(' ').map(String::from).chain(options).collect();
         let task = [self.task_title, self.context, self.playbook].join("\n\n");
-        let output = command(home, &root, &arguments, task.trim()).await?;
+        let output = process::run_self(home, &root, &arguments, task.trim()).await?;
         if !output.status.success() {
             bail!(precondition(
                 String::from_utf8_lossy(&output.stderr)
@@ -190,7 +174,8 @@ impl Spawn {
         let mut spawned = spawned(home, &root, &self.alias)?;
         // A bounded run may have ended between the look at it and the `add`.
         if has_run && spawned["project_state"] == "idle" {
-            command(home, &root, &["run", "--bounded", "--detach"].map(String::from), "").await?;
+            process::run_self(home, &root, &["run", "--bounded", "--detach"].map(String::from), "")
+                .await?;
             spawned = self::spawned(home, &root, &self.alias)?;
         }
         if let Some(pane) = self.tmux_target_pane {
@@ -200,7 +185,7 @@ impl Spawn {
                 "--split".into(),
                 format!("--beside={pane}"),
             ];
-            command(home, &root, &arguments, "").await?;
+            process::run_self(home, &root, &arguments, "").await?;
         }
         Ok(spawned)
     }

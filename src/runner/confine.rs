@@ -28,8 +28,15 @@ impl Runner {
         let expand = |paths: &[PathBuf]| -> Vec<PathBuf> {
             paths.iter().map(|path| environment.expand(path, root)).collect()
         };
-        let worktree = self.home.worktree(&self.key);
-        let own = vec![worktree.clone(), self.home.tmp(&self.key), self.home.cache(root)];
+        let own =
+            [self.workspaces(site), vec![self.home.tmp(&self.key), self.home.cache(root)]].concat();
+        let mut guarded =
+            Vec::from_iter(site.location.has_git().then(|| site.location.git_dir.clone()));
+        // A role's folder may be the project's, and it must not rewrite its own terms.
+        guarded.extend(match site.role {
+            Some(_) => vec![root.join(crate::config::FILE_NAME), site.config.playbook_file(root)],
+            None => vec![self.home.worktree(&self.key).join(".git")],
+        });
 
         let user_home = environment.user_home();
         let login = carry::user_folder(&environment.provider, &user_home).join(".credentials.json");
@@ -46,8 +53,7 @@ impl Runner {
             self.workspace.as_ref().map_or(&[][..], |workspace| workspace.submodules());
         Confinement {
             writable: [own, expand(&site.config.sandbox.allow_write)].concat(),
-            read_only: [&[site.location.git_dir.clone(), worktree.join(".git")], submodules]
-                .concat(),
+            read_only: [&guarded, submodules].concat(),
             ports: site.config.sandbox.ports.clone(),
             relays: self.home.relays(&self.key),
             hidden,

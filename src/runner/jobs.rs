@@ -74,6 +74,7 @@ impl Runner {
                 Outcome::Located { branch: git.free_branch(branch).await?, base_name, base, trunk }
             }
             Job::Open { branch, start } => return self.open(site, branch, start).await,
+            Job::EnterRole => self.enter_role(site)?,
             Job::Turn(turn) => return self.turn(site, turn).await,
             Job::Command(command) => {
                 let result = self.shell(site, command, Network::Closed).await?;

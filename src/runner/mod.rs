@@ -9,6 +9,7 @@ mod confine;
 mod jobs;
 mod output;
 pub mod protocol;
+mod role;
 mod session;
 mod setup;
 mod shell;
@@ -244,7 +245,8 @@ impl Runner {
 
     async fn close(&mut self, site: &Site, ending: Ending) -> Result<()> {
         self.end_agent().await?;
-        if self.leave_worktree(site, ending).await.is_err()
+        if site.role.is_none()
+            && self.leave_worktree(site, ending).await.is_err()
             && let Err(error) = self.leave_worktree(site, ending).await
         {
             self.out

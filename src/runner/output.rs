@@ -89,11 +89,12 @@ impl Output {
         Ok(())
     }
 
+    pub fn redacted(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED))
+    }
+
     pub fn show(&mut self, kind: Kind, text: &str) {
-        let text = self
-            .secrets
-            .iter()
-            .fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED));
+        let text = self.redacted(text);
         let entry = Entry {
             at: Timestamp::now(),
             kind,

@@ -13,7 +13,7 @@ use crate::config::{Channel, Config, Notify, UserConfig};
 use crate::engine::{
     Allowance, Billing, Call, Conflict, Effort, Ending, OrderId, SessionId, Snapshot,
 };
-use crate::host::environment::{Environment, is_secret};
+use crate::host::environment::{Environment, Variables, is_secret};
 use crate::host::files;
 use crate::host::git::{Git, RemoteGit};
 use crate::host::home::Home;
@@ -21,7 +21,7 @@ use crate::host::project::Location;
 
 /// Raised when daemon and runner would no longer understand each other. A runner that is sent
 /// another number finishes the job in hand and leaves, and the daemon starts a new one.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// All that the runner should be doing now. It may be sent any number of times.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,6 +44,7 @@ pub struct Site {
     pub captured: Captured,
     /// `MIDWATCH_SLOT`. A trial's is 0.
     pub slot: u32,
+    pub role: Option<String>,
 }
 
 /// What `run` took from the user's shell and home. It holds secrets, so it is kept in an
@@ -57,6 +58,8 @@ pub struct Captured {
     pub user: UserConfig,
     pub user_file: Option<PathBuf>,
     pub has_desktop: bool,
+    /// The listener's and Slack's secrets.
+    pub listening: Variables,
     /// `OW_QUEUE_DIR`.
     pub queue_dir: Option<PathBuf>,
     /// Absent for a project that was last started before it could have one.
@@ -68,6 +71,7 @@ pub struct Captured {
 pub enum Job {
     Locate { branch: String, bases: Vec<String> },
     Open { branch: String, start: String },
+    EnterRole,
     Turn(Turn),
     Command(String),
     Commit(Commit),
@@ -102,7 +106,8 @@ pub struct Turn {
     pub silence: Duration,
     pub allowance: Allowance,
     /// In tokens: where the context is handed over, and roughly what the task alone takes of it.
-    pub hand_over_at: u64,
+    /// A role's is never handed over within a turn.
+    pub hand_over_at: Option<u64>,
     pub task_tokens: u64,
     /// How many of the things that people have said the prompt covers.
     pub told: usize,
@@ -125,7 +130,7 @@ impl Site {
     pub fn stored(home: &Home, location: &Location, config: &str) -> Result<Site> {
         let (config, captured) =
             (Config::parse(config, &location.root)?, Captured::load(home, &location.root)?);
-        Ok(Site { location: location.clone(), config, captured, slot: 0 })
+        Ok(Site { location: location.clone(), config, captured, slot: 0, role: None })
     }
 
     pub fn policy(&self) -> crate::engine::Policy {
@@ -133,6 +138,7 @@ impl Site {
             self.notify().routing(self.captured.has_desktop, self.captured.environment.zone());
         crate::engine::Policy {
             billing: self.captured.billing,
+            team: self.config.team(&self.captured.environment.zone(), self.location.has_git()),
             notify,
             has_playbook: self
                 .captured
@@ -169,6 +175,14 @@ impl Site {
         self.notify().channels(self.captured.has_desktop)
     }
 
+    pub fn secret(&self, name: &str) -> Result<String> {
+        self.captured
+            .listening
+            .get(name)
+            .cloned()
+            .ok_or_else(|| anyhow::anyhow!("{name} was not set. Export it, then: midwatch run"))
+    }
+
     /// What must be taken out of all that is logged.
     pub fn secrets(&self) -> Vec<String> {
         let environment = &self.captured.environment;
@@ -180,6 +194,9 @@ impl Site {
             .filter(|(name, _)| is_secret(name))
             .map(|(_, value)| value.clone());
         let webhooks = self.config.notify.webhooks().chain(self.captured.user.notify.webhooks());
-        named.chain(webhooks.flat_map(|hook| hook.secrets(&environment.notifying))).collect()
+        named
+            .chain(self.captured.listening.values().cloned())
+            .chain(webhooks.flat_map(|hook| hook.secrets(&environment.notifying)))
+            .collect()
     }
 }

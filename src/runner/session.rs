@@ -92,7 +92,10 @@ impl Runner {
             checks: &turn.checks,
             effort: turn.effort,
             may_leave_sandbox: turn.grant.as_ref().is_some_and(|call| call.outside_sandbox),
-            worktree: &self.home.worktree(&self.key),
+            workspaces: self.workspaces(site),
+            role: self
+                .role_instructions(site)?
+                .map(|instructions| claude::Standing { instructions, project: root }),
             folder,
             confinement: &self.confinement(site),
             carried: &site.captured.carried,

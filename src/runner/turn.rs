@@ -32,7 +32,12 @@ impl Runner {
         let mut prompted = false;
         let work = async {
             self.make_ready(site, turn, &mut watch).await?;
-            self.agent()?.send(wire::prompt(&prompt, &turn.prompt));
+            let memory = if site.role.is_some() && turn.session.is_none() {
+                self.recollection()
+            } else {
+                String::new()
+            };
+            self.agent()?.send(wire::prompt(&prompt, &(turn.prompt.clone() + &memory)));
             watch.unanswered.push(prompt.clone());
             prompted = true;
             tokio::select! {
@@ -48,6 +53,12 @@ impl Runner {
             () = stopped(told) => Err(Cut::Interrupt(None)),
         };
         let (end, usable) = match result {
+            Ok(TurnEnd::NoReport) if site.role.is_some() => {
+                match super::role::report_in(&watch.last_said) {
+                    Some(report) => (Ok(Some(TurnEnd::Report(report.into()))), true),
+                    None => (Ok(Some(TurnEnd::NoReport)), false),
+                }
+            }
             Ok(end) => (Ok(Some(end)), true),
             Err(Cut::Interrupt(end)) if prompted => {
                 match self.interrupt(&mut watch).await? {
@@ -109,6 +120,7 @@ impl Runner {
                 Event::Quota { quota, overage } => {
                     self.out.record(&Record::Quota { quota, overage })?
                 }
+                Event::Compacted(summary) => self.keep_summary(&summary)?,
                 Event::Said(text) => self.out.show(Kind::Said, &text),
                 Event::Notice(text) => self.out.show(Kind::Error, &text),
                 Event::Retrying(delay) => self

@@ -42,6 +42,7 @@ pub struct Watch<'a> {
     /// Tools that have been called since then.
     pub calls_since_staging: u32,
     pub fill: u64,
+    pub last_said: String,
     pub grant: Option<Call>,
     /// How many of the things that people have said were sent, and the messages yet to be answered.
     pub told: usize,
@@ -70,6 +71,7 @@ impl<'a> Watch<'a> {
             staging: None,
             calls_since_staging: 0,
             fill: 0,
+            last_said: String::new(),
             grant: turn.grant.clone(),
             told: turn.told,
             unanswered: Vec::new(),
@@ -116,7 +118,8 @@ impl<'a> Watch<'a> {
             Event::Response(response) if response.is_main => {
                 self.responding = !response.is_complete
             }
-            Event::Alive | Event::Said(_) | Event::Response(_) => {}
+            Event::Said(text) => self.last_said.clone_from(text),
+            Event::Alive | Event::Compacted(_) | Event::Response(_) => {}
         }
         (self.heard, self.excused) = (Instant::now(), Duration::ZERO);
     }
@@ -175,7 +178,9 @@ impl<'a> Watch<'a> {
     pub fn is_full(&self, compacts_at: Option<u64>) -> bool {
         let ahead_of_cli =
             compacts_at.map_or(u64::MAX, |tokens| tokens.saturating_sub(COMPACTION_MARGIN));
-        let threshold = self.turn.hand_over_at.min(ahead_of_cli);
+        let Some(threshold) = self.turn.hand_over_at.map(|tokens| tokens.min(ahead_of_cli)) else {
+            return false;
+        };
         // A fresh session would start as full as this one, so the CLI's compaction must serve.
         let task_fills_it = self.turn.task_tokens > threshold / 2;
         self.fill >= threshold && !task_fills_it

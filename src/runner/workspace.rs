@@ -24,7 +24,19 @@ impl Runner {
 
     /// The project's own folder within the worktree.
     pub(super) fn folder(&self, site: &Site) -> PathBuf {
-        self.home.worktree(&self.key).join(&site.location.subfolder).components().collect()
+        self.role_folder(site).unwrap_or_else(|| {
+            self.home.worktree(&self.key).join(&site.location.subfolder).components().collect()
+        })
+    }
+
+    /// The folders whose files the agent may change.
+    pub(super) fn workspaces(&self, site: &Site) -> Vec<PathBuf> {
+        let mut folders = self.role_folder(site).map_or_else(
+            || vec![self.home.worktree(&self.key)],
+            |folder| vec![folder, self.home.role(&self.key)],
+        );
+        folders.dedup();
+        folders
     }
 
     pub(super) async fn open(
@@ -69,13 +81,13 @@ impl Runner {
         Ok(result.filter(|result| !matches!(result, SetUp::Failed(_))).unwrap_or(SetUp::Done))
     }
 
-    fn make_scratch(&self) -> Result<()> {
+    pub(super) fn make_scratch(&self) -> Result<()> {
         home::create_owned_dir(&self.home.tmp(&self.key))
             .and(home::create_owned_dir(&self.home.relays(&self.key)))
     }
 
     /// Cargo keeps its settings beside its cache, so a private cache needs a link to them.
-    fn prepare_cache(&self, site: &Site) -> Result<()> {
+    pub(super) fn prepare_cache(&self, site: &Site) -> Result<()> {
         let (cache, environment) =
             (self.home.cache(&site.location.root), &site.captured.environment);
         files::create_private_dir(&cache)?;

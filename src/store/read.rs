@@ -159,11 +159,23 @@ impl Store {
         newest: bool,
         limit: u32,
     ) -> Result<Vec<ItemView>> {
+        self.map_item_views(project, status, newest, limit, |text| Ok(serde_json::from_str(text)?))
+    }
+
+    /// The same, each as it is stored.
+    pub fn map_item_views<T>(
+        &self,
+        project: ProjectId,
+        status: &str,
+        newest: bool,
+        limit: u32,
+        mut read: impl FnMut(&str) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let order = if newest { "DESC" } else { "ASC" };
         let sql = format!(
             "SELECT view FROM items WHERE project = ?1 AND status = ?2 ORDER BY id {order} LIMIT ?3"
         );
-        self.rows(&sql, params![project.0, status, limit], |row| json(row, 0))
+        self.rows(&sql, params![project.0, status, limit], |row| read(row.get_ref(0)?.as_str()?))
     }
 
     /// By status. One that no item has is absent.
@@ -185,6 +197,12 @@ impl Store {
     pub fn item_with_alias(&self, project: ProjectId, alias: &str) -> Result<Option<ItemView>> {
         let sql = "SELECT view FROM items NOT INDEXED WHERE project = ?1 AND view ->> '$.alias' = ?2 ORDER BY id DESC LIMIT 1";
         Ok(self.rows(sql, params![project.0, alias], |row| json(row, 0))?.pop())
+    }
+
+    pub fn chain(&self, root: ItemId) -> Result<Vec<ItemView>> {
+        let sql =
+            "SELECT view FROM items WHERE id >= ?1 AND view ->> '$.chain.root' = ?2 ORDER BY id";
+        self.rows(sql, params![root.0, root.to_string()], |row| json(row, 0))
     }
 
     pub fn open_ids(&self, project: ProjectId) -> Result<Vec<ItemId>> {

@@ -18,7 +18,7 @@ fn stored() -> (tempfile::TempDir, Home, State) {
     let rows = [ProjectRow { id: project, location, run: Run::default(), config: String::new() }];
     let mut state = State::default();
     for input in [
-        Input::Configured { project, policy: config.policy() },
+        Input::Configured { project, policy: config.policy().into() },
         Input::Command(Command::Add { project, items: vec![item] }),
         Input::Command(Command::Start { project, bounded: true, deadline: None }),
     ] {

@@ -59,6 +59,16 @@ pub struct ItemView {
     /// Its start.
     pub acceptance: Option<String>,
     pub pr: Option<Opened>,
+    pub role: Option<String>,
+    pub chain: Option<Link>,
+}
+
+/// An item's place in its chain.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub trigger: String,
+    pub root: ItemId,
+    pub parent: Option<ItemId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -91,6 +101,11 @@ impl ItemView {
     pub const STATUSES: [&str; 8] =
         ["waiting", "stalled", "failed", "running", "queued", "paused", "done", "cancelled"];
     pub const FINISHED: [&str; 3] = ["done", "failed", "cancelled"];
+
+    /// A role's reply changes no code, so there is nothing to verify.
+    pub fn is_unverified(&self) -> bool {
+        self.status == "done" && !self.verified && self.role.is_none()
+    }
 
     pub fn handle(&self) -> String {
         self.id.handle(self.alias.as_deref())
@@ -154,6 +169,12 @@ impl ItemView {
             issue: item.spec.issue.as_ref().map(|issue| issue.number),
             pr: item.pull.as_ref().and_then(|pull| pull.opened.clone()),
             next: item.next_step(),
+            role: item.spec.role.clone(),
+            chain: item.chain.as_ref().map(|chain| Link {
+                trigger: chain.trigger.clone(),
+                root: chain.root,
+                parent: chain.parent,
+            }),
         }
     }
 }

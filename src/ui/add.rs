@@ -57,7 +57,8 @@ pub async fn with_issues(
     }
     let (config, location) = (&project.config, project.location());
     let captured = Preflight::new(&place.home, config, &location.root, Present::No).captured;
-    let site = Site { location: location.clone(), config: config.clone(), captured, slot: 0 };
+    let site =
+        Site { location: location.clone(), config: config.clone(), captured, slot: 0, role: None };
     let (github, trust) = (GitHub::of(&site).await?, Trust(&config.github.trust));
     let fetch = async {
         for (task, name) in tasks.iter_mut().zip(in_tasks) {
@@ -100,6 +101,7 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         only,
         stop_after_plan,
         alias,
+        role,
     } = options;
     let after = after.map(String::from);
     let defaults = Task {
@@ -115,16 +117,31 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         only,
         stop_after_plan,
         alias,
+        role,
         ..Task::default()
     };
     let tasks: Vec<Task> = tasks.into_iter().map(|task| task.or(&defaults)).collect();
     let (mut pipelines, mut items) = (Vec::<Arc<Pipeline>>::new(), Vec::new());
     for (after, task) in tasks::dependencies(&tasks)?.into_iter().zip(tasks) {
-        let name = task.pipeline.as_ref().unwrap_or(&project.config.pipeline);
+        let role = task.role.as_ref().map(|role| project.config.role_pipeline(role)).transpose()?;
+        let name = role
+            .as_ref()
+            .map(|role| &role.name)
+            .or(task.pipeline.as_ref())
+            .unwrap_or(&project.config.pipeline)
+            .clone();
+        if role.is_none() {
+            project.location().require_git()?;
+        }
+        anyhow::ensure!(
+            role.is_none() || after.is_none(),
+            crate::problem::Problem::new("a role takes its messages in order", "leave `after` out")
+        );
         let pipeline =
-            pipelines.iter().position(|known| known.name == *name).unwrap_or(pipelines.len());
+            pipelines.iter().position(|known| known.name == name).unwrap_or(pipelines.len());
         if pipeline == pipelines.len() {
-            pipelines.push(Arc::new(project.config.build_pipeline(name)?));
+            pipelines
+                .push(Arc::new(role.map_or_else(|| project.config.build_pipeline(&name), Ok)?));
         }
         items.push(Addition { spec: task.into_spec(&pipelines[pipeline])?, pipeline, after });
     }

@@ -29,6 +29,9 @@ pub enum Verb {
         /// Replace an existing file
         #[arg(long)]
         force: bool,
+        /// Start from an example: a standing team of roles
+        #[arg(long, value_parser = ["team"])]
+        template: Option<String>,
     },
     /// Queue a task and print its id
     Add(Add),
@@ -206,6 +209,8 @@ pub enum Verb {
     #[command(hide = true)]
     Errand,
     #[command(hide = true)]
+    Listen,
+    #[command(hide = true)]
     Look,
     /// Print the man page
     Man,
@@ -326,6 +331,9 @@ pub struct TaskOptions {
     /// Make a plan, and then wait for `resume`
     #[arg(long)]
     pub stop_after_plan: bool,
+    /// Send it as a message to this role
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["accept", "check", "after", "priority", "pipeline", "skip", "only", "stop_after_plan"])]
+    pub role: Option<String>,
     #[arg(long, hide = true, value_parser = crate::config::tasks::alias)]
     pub alias: Option<String>,
 }

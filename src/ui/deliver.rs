@@ -6,7 +6,7 @@ use super::place::{self, Place};
 use super::report::Report;
 use super::{describe, print_json};
 use crate::daemon::courier::Delivery;
-use crate::engine::{Letter, Notice, REPORT_FILES, Undelivered};
+use crate::engine::{Letter, Notice, REPORT_FILES, Topic, Undelivered};
 use crate::host::files;
 use crate::remote::notify::{self, Message};
 use crate::runner::protocol::Site;
@@ -20,6 +20,9 @@ async fn send(
     place: &Place,
     Delivery { project, site, channel, letter }: Delivery,
 ) -> Result<(), Undelivered> {
+    if let Some(post) = &letter.first.post {
+        return crate::remote::slack::post(&place.home, &site, &letter, post).await;
+    }
     let mut message = message(&site, &letter);
     if letter.first.topic.is_report() {
         let store = place.store()?;
@@ -44,6 +47,9 @@ pub fn message(site: &Site, letter: &Letter) -> Message {
     let cause = |notice: &Notice| {
         let until =
             notice.until.map(|time| format!(", until {}", text::local_time(time, "%a %H:%M %Z")));
+        if notice.topic == Topic::Meeting {
+            return harmless(&notice.cause);
+        }
         text::one_line(&describe::gist(&notice.cause), 500) + &until.unwrap_or_default()
     };
     let others = letter

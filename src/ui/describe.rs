@@ -54,7 +54,7 @@ pub fn status(view: &ItemView) -> StyledObject<&str> {
     match view.status.as_str() {
         "done" if view.merged && view.verified => style("done, merged").green(),
         "done" if view.merged => style("done, merged, unverified").yellow(),
-        "done" if view.verified => style("done").green(),
+        "done" if !view.is_unverified() => style("done").green(),
         "done" => style("done, unverified").yellow(),
         status @ ("failed" | "stalled") => style(status).red(),
         status @ "waiting" => style(status).yellow(),
@@ -94,14 +94,14 @@ pub fn result(view: &ItemView, project: &Location) -> String {
     lines.extend(view.rescue.iter().filter(|_| !done).map(|reference| rescue(reference)));
     if view.verified {
         lines.push(field("passed", &view.checks.join("\n")));
-    } else if done {
+    } else if view.is_unverified() {
         lines.push(field("checks", "none are configured, so nothing was verified"));
     }
     lines.extend(view.flaky.iter().map(|check| field("flaky", check)));
     lines.extend(view.flags.iter().map(|flag| field("look", flag)));
     if let Some(pr) = &view.pr {
         lines.push(field("PR", &pull_request(pr)));
-    } else if done {
+    } else if done && view.role.is_none() {
         lines.push(field("PR", &project.view_file(id, View::Description).display().to_string()));
     }
     lines.push(field("cost", &format!("{}, {} tokens", cost(view), view.tokens)));
@@ -261,6 +261,8 @@ fn words(event: &Event) -> String {
         Event::Answered { answer } => format!("answered: {answer}"),
         Event::Said { text } => format!("was told: {text}"),
         Event::Granted { tool, input } => format!("allowed once, {tool}: {input}"),
+        Event::Fired { trigger } => format!("the trigger {trigger} has fired"),
+        Event::RoleReleased { role } => format!("{role} was idle, and is released"),
         Event::Collected => "worktree freed".into(),
     }
 }

@@ -58,6 +58,12 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
     };
     let cut = if item.spec.task.len() > shown { "\n[… `--json` has it all]" } else { "" };
     section("Task", [format!("{}{cut}", text::head(&item.spec.task, shown))])?;
+    if let Some(chain) = &view.chain {
+        section(
+            &format!("Chain, begun by {}", chain.trigger),
+            branches(&store.chain(chain.root)?, None),
+        )?;
+    }
     section("Acceptance", item.acceptance.clone())?;
     section("What it has been told", item.told.clone())?;
     section(
@@ -79,6 +85,28 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
         "Decisions",
         item.decisions.iter().map(|(step, d)| format!("{step}: {}: {}", d.chose, d.why)),
     )
+}
+
+/// What followed from `parent`, each item under its own.
+fn branches(chain: &[ItemView], parent: Option<ItemId>) -> Vec<String> {
+    let own: Vec<_> = chain
+        .iter()
+        .filter(|view| view.chain.as_ref().is_some_and(|link| link.parent == parent))
+        .collect();
+    let lines = |view: &&ItemView| {
+        let (who, title) =
+            (view.role.as_deref().unwrap_or("pipeline"), text::one_line(&view.title, 60));
+        let line = format!(
+            "{} {who}, {}, {}: {title}",
+            view.id,
+            describe::verdict(view),
+            describe::cost(view)
+        );
+        [line]
+            .into_iter()
+            .chain(branches(chain, Some(view.id)).into_iter().map(|line| format!("  {line}")))
+    };
+    own.iter().flat_map(lines).collect()
 }
 
 fn section(title: &str, entries: impl IntoIterator<Item = String>) -> Result<()> {

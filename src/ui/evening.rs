@@ -47,19 +47,33 @@ pub async fn introduce(
     ready: &Ready,
     deadline: Option<Timestamp>,
 ) -> Result<()> {
-    let base = &ready.base;
     let (config, location) = (&project.config, project.location());
-    say!(
-        "Project {}, from {}",
-        style(text::harmless(&location.name())).bold(),
-        text::harmless(base)
-    );
+    let from = ready
+        .base
+        .iter()
+        .map(|(base, _)| format!(", from {}", text::harmless(base)))
+        .collect::<String>();
+    say!("Project {}{from}", style(text::harmless(&location.name())).bold());
     if project.detected {
         say!(
             "There is no {FILE_NAME}, so this is what was detected (`midwatch init` writes it down):"
         );
     }
-    say!("{}", describe::checks_and_setup(&config.checks, &config.setup));
+    if location.has_git() {
+        say!("{}", describe::checks_and_setup(&config.checks, &config.setup));
+    }
+    if !config.roles.is_empty() {
+        say!(
+            "{}",
+            describe::field("roles", &Vec::from_iter(config.roles.keys().cloned()).join(", "))
+        );
+    }
+    if let Some(http) = &config.http {
+        say!(
+            "{}",
+            describe::field("http", &std::net::SocketAddr::new(http.bind, http.port).to_string())
+        );
+    }
     if config.agents.scripted.is_some() {
         say!("  agent:  scripted. No model is called");
     } else {
@@ -73,6 +87,7 @@ pub async fn introduce(
     if let Some(deadline) = deadline {
         say!("{}", describe::field("until", &describe::time(deadline)));
     }
+    let Some((base, _)) = &ready.base else { return Ok(()) };
     let git = Git::in_folder(&location.root)?;
     if let ahead @ 1.. = git.commits_ahead_of(base).await? {
         let (commits, base) = (text::count(ahead, "commit"), text::harmless(base));
@@ -93,14 +108,16 @@ pub async fn try_the_night(
     quiet: bool,
 ) -> Result<Verdict> {
     let config = &site.config;
-    if config.checks.is_empty() && config.setup.is_empty() {
+    let Some((base, snapshot)) =
+        ready.base.as_ref().filter(|_| !config.checks.is_empty() || !config.setup.is_empty())
+    else {
         return Ok(Verdict::Green { cached: false });
-    }
-    let verdict = trial::run(&place.home, site, &ready.snapshot).await.map_err(|error| {
+    };
+    let verdict = trial::run(&place.home, site, snapshot).await.map_err(|error| {
         let hint = "correct `setup` or `sandbox` in midwatch.yaml, then run again. Nothing was queued or spent";
-        Problem::new(format!("a fresh worktree of {} does not work: {error:#}", ready.base), hint)
+        Problem::new(format!("a fresh worktree of {base} does not work: {error:#}"), hint)
     })?;
-    let base = text::harmless(&ready.base);
+    let base = text::harmless(base);
     match &verdict {
         Verdict::Green { cached } if !quiet && !site.config.checks.is_empty() => {
             say!(

@@ -7,9 +7,11 @@ use crate::config::{FILE_NAME, detect};
 use crate::host::project;
 use crate::problem::Problem;
 
-pub async fn init(force: bool) -> Result<()> {
+const TEAM: &str = concat!("\n", include_str!("../../defaults/team.yaml"));
+
+pub async fn init(force: bool, is_team: bool) -> Result<()> {
     let folder = place::current_folder()?;
-    let Some(root) = project::root_of(&folder) else {
+    let Some(root) = project::root_of(&folder).or(is_team.then_some(&folder)) else {
         return project::Location::find(&folder).await.map(drop);
     };
     let file = root.join(FILE_NAME);
@@ -18,7 +20,7 @@ pub async fn init(force: bool) -> Result<()> {
         bail!(Problem::new(cause, "edit it, or replace it: midwatch init --force"));
     }
     let (found, proposed) = (detect::detect(root), detect::propose(root));
-    std::fs::write(&file, found.to_config(&proposed))
+    std::fs::write(&file, found.to_config(&proposed) + if is_team { TEAM } else { "" })
         .with_context(|| format!("cannot write {}", file.display()))?;
     say!("Wrote {}", file.display());
     say!("{}", describe::checks_and_setup(&found.checks, &found.setup));
@@ -31,6 +33,6 @@ pub async fn init(force: bool) -> Result<()> {
             proposed.ports
         );
     }
-    say!("Next: midwatch run \"your task\" --bounded");
+    say!("Next: midwatch run {}", if is_team { "--detach" } else { "\"your task\" --bounded" });
     Ok(())
 }

@@ -72,6 +72,7 @@ pub async fn playbook(place: &Place, step: Option<String>, id: Option<ItemId>) -
         config: config.clone(),
         captured: preflight.captured,
         slot: 0,
+        role: None,
     };
     site.captured.playbook = Some(playbook);
     let (base_name, base): (_, Snapshot) = site.git()?.base(config.base.as_slice()).await?;

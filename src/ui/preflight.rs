@@ -27,8 +27,8 @@ pub enum Present {
 }
 
 pub struct Ready {
-    pub base: String,
-    pub snapshot: Snapshot,
+    /// Absent without a repository.
+    pub base: Option<(String, Snapshot)>,
     pub billing: Billing,
     /// An API key was left out in favour of a subscription.
     pub withheld_key: bool,
@@ -49,18 +49,27 @@ pub async fn capture(home: &Home, project: &Configured, present: Present) -> Res
     let mut preflight = Preflight::new(home, config, root, present);
     preflight.settings()?;
     preflight.disk()?;
+    if config.triggers.values().any(|trigger| trigger.pipeline.is_some()) {
+        project.location().require_git()?;
+    }
     let (tmux, agent, git) = (preflight.tmux()?, preflight.agent()?, Git::in_folder(root)?);
     let (version, login, confinement, base) = tokio::join!(
         tmux.check_version(),
         preflight.login(agent.as_deref()),
         preflight.sandbox(),
-        git.base(config.base.as_slice())
+        async {
+            if project.location().has_git() {
+                git.base(config.base.as_slice()).await.map(Some)
+            } else {
+                Ok(None)
+            }
+        }
     );
     let (billing, environment) = version.and(login)?;
-    let (base, snapshot) = confinement.and(base)?;
+    let base = confinement.and(base)?;
     let withheld_key = environment != preflight.captured.environment;
     Captured { billing, environment, ..preflight.captured }.save(home, root)?;
-    Ok(Ready { base, snapshot, billing, withheld_key })
+    Ok(Ready { base, billing, withheld_key })
 }
 
 impl<'a> Preflight<'a> {
@@ -107,6 +116,24 @@ impl<'a> Preflight<'a> {
                 notifying.extend(environment::named(&self.shell, name));
                 captured.environment.tools.remove(name);
             }
+        }
+        // A later command may come from a shell that lacks them.
+        let earlier = Captured::load(self.home, self.root)?.listening;
+        for name in self.config.listener_variables() {
+            let value = self
+                .shell
+                .get(name)
+                .map(|value| value.trim())
+                .filter(|value| !value.is_empty())
+                .or(earlier.get(name).map(String::as_str));
+            let unset = || {
+                Problem::new(
+                    format!("`http` or `slack` needs the variable {name}, which is not set"),
+                    "export it, then run the command again",
+                )
+            };
+            captured.listening.insert(name.clone(), value.ok_or_else(unset)?.into());
+            captured.environment.tools.remove(name);
         }
         captured.environment.notifying = notifying;
         captured.has_desktop = notify::has_desktop(&captured.environment);
@@ -158,7 +185,7 @@ impl<'a> Preflight<'a> {
     pub async fn login(&self, program: Option<&Path>) -> Result<(Billing, Environment)> {
         let mut environment = self.captured.environment.clone();
         let Some(program) = program else { return Ok((Billing::PerToken, environment)) };
-        if self.config.permissions == Profile::Bypass
+        if self.config.uses(Profile::Bypass)
             && nix::unistd::geteuid().is_root()
             && !environment.provider.contains_key("IS_SANDBOX")
         {
@@ -173,7 +200,7 @@ impl<'a> Preflight<'a> {
     }
 
     pub async fn sandbox(&self) -> Result<()> {
-        if self.config.permissions != Profile::Sandbox {
+        if !self.config.uses(Profile::Sandbox) {
             return Ok(());
         }
         sandbox::try_out(&self.captured.environment.tools, self.root).await

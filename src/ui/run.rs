@@ -68,6 +68,7 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         location: project.location().clone(),
         config: project.config.clone(),
         slot: 0,
+        role: None,
     };
     if site.works_on_github() {
         errands::check_github(&site, site.config.sources.label.is_some()).await?;

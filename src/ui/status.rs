@@ -177,7 +177,7 @@ fn project_lines(
 fn table(views: &[ItemView]) -> Vec<String> {
     let cells = |view: &ItemView| {
         let step = match view.status.as_str() {
-            "done" => view
+            "done" if view.role.is_none() => view
                 .pr
                 .as_ref()
                 .map(|pr| harmless(&pr.url))
@@ -204,7 +204,10 @@ fn table(views: &[ItemView]) -> Vec<String> {
         let notes = describe::reason(view)
             .map(|reason| describe::gist(&reason))
             .into_iter()
-            .chain(after.map(|id| format!("after {id}")));
+            .chain(after.map(|id| format!("after {id}")))
+            .chain(view.chain.iter().filter_map(|chain| {
+                Some(format!("from {}, begun by {}", chain.parent?, chain.trigger))
+            }));
         let notes =
             notes.chain(view.flags.iter().map(|flag| format!("look twice: the diff {flag}")));
         lines.extend(

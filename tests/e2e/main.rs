@@ -19,8 +19,10 @@ mod pipelines;
 mod pulls;
 mod real_cli;
 mod report;
+mod roles;
 mod service;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod survival;
 mod toolchains;
+mod triggers;

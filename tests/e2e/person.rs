@@ -35,10 +35,7 @@ fn a_blocked_item_steps_aside_and_is_answered_in_its_session_after_a_restart() {
             ],
         );
         world.kill_daemon();
-        assert_has(
-            &world.midwatch(&["approve", "1"]).exits(2).err,
-            &["waits for an answer"],
-        );
+        assert_has(&world.midwatch(&["approve", "1"]).exits(2).err, &["waits for an answer"]);
         world.midwatch(&["answer", "1", "Use tabs", "--remember"]).ok();
         let item = world.wait_for_status(1, "done");
         let turns = api.turns("wrk_001");

@@ -4,6 +4,7 @@
 //! killed and frozen, and the clock jumps. `SEED=n cargo test --test simulation` replays one night
 //! with its events, and `NIGHTS=n` runs more of them.
 
+mod month;
 mod night;
 mod promises;
 mod runner;

@@ -203,7 +203,7 @@ impl Night {
             (19, ..) => {
                 let mut policy = self.durable.projects[&PROJECT].policy.clone();
                 policy.checks.push(format!("added at move {}", self.moves));
-                self.input(Input::Configured { project: PROJECT, policy });
+                self.input(Input::Configured { project: PROJECT, policy: policy.into() });
             }
             _ => {}
         }

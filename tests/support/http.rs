@@ -118,3 +118,22 @@ pub fn respond(status: u16, kind: &str, headers: &[(String, String)], body: &[u8
     );
     [head.as_bytes(), body].concat()
 }
+
+/// Sends a request to the listener's usual port. `None` while nothing listens there.
+pub fn open(line: &str, headers: &[(&str, &str)], body: &str) -> Option<std::net::TcpStream> {
+    let mut stream = std::net::TcpStream::connect("127.0.0.1:8787").ok()?;
+    let headers: String =
+        headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let request =
+        format!("{line} HTTP/1.0\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len());
+    // It may refuse before it has read all of it.
+    stream.write_all(request.as_bytes()).ok();
+    Some(stream)
+}
+
+/// The status and the body of the answer.
+pub fn ask(line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
+    let mut answer = String::new();
+    super::wait_for("the listener", || open(line, headers, body)).read_to_string(&mut answer).ok();
+    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+}

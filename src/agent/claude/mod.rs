@@ -28,6 +28,12 @@ const TOOLS: &str = "Bash,Read,Edit,Write,NotebookEdit,Skill,Task";
 /// Puts the CLI's own compaction far enough behind the hand-over for a large tool result to fit.
 const COMPACTION_HEADROOM: u64 = 60_000;
 
+/// What a role has besides.
+pub struct Standing<'a> {
+    pub instructions: PathBuf,
+    pub project: &'a Path,
+}
+
 pub struct Launch<'a> {
     pub program: PathBuf,
     pub config: &'a Config,
@@ -35,7 +41,9 @@ pub struct Launch<'a> {
     pub effort: Option<Effort>,
     /// A person has approved one command outside the sandbox.
     pub may_leave_sandbox: bool,
-    pub worktree: &'a Path,
+    /// Where it may edit.
+    pub workspaces: Vec<PathBuf>,
+    pub role: Option<Standing<'a>>,
     pub folder: PathBuf,
     pub confinement: &'a Confinement,
     pub carried: &'a Carried,
@@ -61,7 +69,9 @@ impl Launch<'_> {
         option("--setting-sources", String::new());
         option("--settings", settings.to_string());
         option("--tools", TOOLS.into());
-        option("--add-dir", self.worktree.display().to_string());
+        for folder in &self.workspaces {
+            option("--add-dir", folder.display().to_string());
+        }
         option(
             "--autocompact",
             (self.config.context.window + COMPACTION_HEADROOM)
@@ -72,7 +82,11 @@ impl Launch<'_> {
         for plugin in &self.carried.plugins {
             option("--plugin-dir", plugin.display().to_string());
         }
-        if let Some(file) = &self.carried.instructions {
+        if let Some(role) = &self.role {
+            option("--append-system-prompt-file", role.instructions.display().to_string());
+            // Otherwise a resumed session keeps the instructions that it began with.
+            option("--system-prompt-snapshot", "off".into());
+        } else if let Some(file) = &self.carried.instructions {
             option("--append-system-prompt-file", file.display().to_string());
         }
         if let Some(effort) = self.effort {
@@ -132,6 +146,10 @@ impl Launch<'_> {
         // The sandbox holds only Bash. Without these the CLI itself would read a hidden file for
         // an agent that made CLAUDE.md a link to it.
         let (mut deny, mut ask) = (rules("Read", &confinement.hidden), Vec::new());
+        if let Some(role) = &self.role {
+            allow.extend(rules("Read", &[role.project.into()]));
+            deny.extend(rules("Edit", &confinement.read_only));
+        }
         // Asking is possible only in the turn that holds an approval, and the runner then answers.
         let leaving = (self.config.permissions == Profile::Sandbox)
             .then(|| format!("Bash({}:true)", wire::OUTSIDE));

@@ -98,11 +98,13 @@ pub struct Reader {
     local: TimeZone,
     /// This turn's last rate-limit notice that refused a request. The result does not repeat it.
     rejection: Value,
+    /// The next user line is a compaction's summary.
+    has_compacted: bool,
 }
 
 impl Reader {
     pub fn new(local: TimeZone) -> Reader {
-        Reader { local, rejection: Value::Null }
+        Reader { local, rejection: Value::Null, has_compacted: false }
     }
 
     pub fn read(&mut self, line: &str) -> Vec<Event> {
@@ -120,7 +122,14 @@ impl Reader {
                     line["retry_delay_ms"].as_f64().unwrap_or(0.0) as u64,
                 ))]
             }
-            ("system", Some("task_progress" | "compact_boundary")) | ("tool_progress", _) => {
+            ("system", Some("compact_boundary")) => {
+                self.has_compacted |= is_main;
+                vec![Event::Alive]
+            }
+            ("user", _) if is_main && std::mem::take(&mut self.has_compacted) => {
+                vec![Event::Compacted(content(&message["content"]))]
+            }
+            ("system", Some("task_progress")) | ("tool_progress", _) => {
                 vec![Event::Alive]
             }
             ("system", Some("status")) if line["status"] == "compacting" => vec![Event::Alive],
@@ -253,13 +262,18 @@ fn said(block: &Value) -> Option<Event> {
     }
 }
 
-fn tool_result(block: &Value) -> Option<Event> {
-    let text = match &block["content"] {
+fn content(content: &Value) -> String {
+    match content {
         Value::String(text) => text.clone(),
         parts => list(parts).map(|part| string(&part["text"])).collect::<Vec<_>>().join("\n"),
-    };
-    (block["type"] == "tool_result")
-        .then(|| Event::ToolResult { text, is_error: block["is_error"] == true })
+    }
+}
+
+fn tool_result(block: &Value) -> Option<Event> {
+    (block["type"] == "tool_result").then(|| Event::ToolResult {
+        text: content(&block["content"]),
+        is_error: block["is_error"] == true,
+    })
 }
 
 /// The part of a tool's input that says what it is about.

@@ -19,7 +19,7 @@ impl Night {
         let mut night = Night::new(items);
         let mut policy = night.state.projects[&PROJECT].policy.clone();
         change(&mut policy);
-        night.apply(Input::Configured { project: PROJECT, policy });
+        night.apply(Input::Configured { project: PROJECT, policy: policy.into() });
         (0..items).for_each(|_| night.add("task", Spec::default()));
         night.command(Command::Start { project: PROJECT, bounded: true, deadline: None });
         night.settle();
@@ -321,7 +321,7 @@ fn overage_holds_only_the_projects_that_forbid_it() {
     night.end_turn(1, outage(Cause::Overage, Some(minutes(300)), None));
     let (other, mut policy) = (ProjectId(2), night.state.projects[&PROJECT].policy.clone());
     policy.budget.overage = true;
-    night.apply(Input::Configured { project: other, policy });
+    night.apply(Input::Configured { project: other, policy: policy.into() });
     let item =
         NewItem { spec: Spec::default(), pipeline: night.item(1).pipeline.clone(), after: None };
     night.command(Command::Add { project: other, items: vec![item] });

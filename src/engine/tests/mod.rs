@@ -61,7 +61,7 @@ impl Night {
         let config = Config::default();
         self.apply(Input::Configured {
             project: PROJECT,
-            policy: Policy { workers, checks, ..config.policy() },
+            policy: Policy { workers, checks, ..config.policy() }.into(),
         });
     }
 

@@ -137,7 +137,7 @@ fn letters_stay_with_their_channel_unless_it_is_corrected() {
         let mut policy = night.state.projects[&PROJECT].policy.clone();
         policy.notify.channels = channels.iter().map(|name| name.to_string()).collect();
         night.now = minutes(1);
-        night.apply(Input::Configured { project: PROJECT, policy });
+        night.apply(Input::Configured { project: PROJECT, policy: policy.into() });
         let lanes = &night.state.projects[&PROJECT].run.outbox.lanes;
         assert_eq!(
             Vec::from_iter(

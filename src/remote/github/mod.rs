@@ -1,6 +1,7 @@
 //! GitHub's API, through the user's own `gh` and its login.
 
 mod ci;
+pub mod events;
 mod graphql;
 mod issues;
 mod pulls;

@@ -42,7 +42,7 @@ pub fn author(words: &Value) -> &str {
 /// Between tags that nothing in it can close.
 pub fn data(tag: &str, attributes: &str, content: &str) -> String {
     static OURS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)<(\s*/?\s*(?:issue|comment|ci_log|todo|task)\b)")
+        Regex::new(r"(?i)<(\s*/?\s*(?:issue|comment|ci_log|todo|task|payload|report)\b)")
             .expect("a test runs this")
     });
     format!(

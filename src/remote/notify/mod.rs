@@ -3,12 +3,11 @@
 mod local;
 mod webhook;
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::PATIENCE;
 use super::github::{self, GitHub};
 use crate::config::Channel;
 use crate::engine::{Topic, Undelivered};
@@ -16,8 +15,6 @@ use crate::runner::protocol::Site;
 use crate::text;
 
 pub use local::has_desktop;
-
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What a command and a generic webhook get.
 #[derive(Debug, Serialize)]

@@ -151,7 +151,7 @@ fn panels(frame: &mut Frame, area: Rect, scene: &Scene, controls: &mut Controls)
     let (step_width, bar_width) = if width >= 120 { (24, 16) } else { (12, 6) };
     let rows = scene.items.iter().map(|view| {
         let colour = match view.status.as_str() {
-            "done" if view.verified => Color::Green,
+            "done" if !view.is_unverified() => Color::Green,
             "done" | "waiting" => Color::Yellow,
             "failed" | "stalled" => Color::Red,
             "running" => Color::Cyan,
@@ -159,7 +159,7 @@ fn panels(frame: &mut Frame, area: Rect, scene: &Scene, controls: &mut Controls)
         };
         let (status, step, passed) = match view.status.as_str() {
             "done" => (
-                if !view.verified {
+                if view.is_unverified() {
                     "unverified"
                 } else if view.merged {
                     "merged"

@@ -143,7 +143,9 @@ async fn examine(place: &Place, depth: Depth) -> Vec<Line> {
     let settings = broken.map_or(Ok(()), Err).and(preflight.settings());
     add("config", settings.and_then(|()| project::config(project.as_ref())));
     add("tmux", machine::tmux(&mut preflight).await);
-    add("git", machine::git(root).await);
+    if project.as_ref().is_none_or(|project| project.location().has_git()) {
+        add("git", machine::git(root).await);
+    }
     match preflight.agent() {
         Ok(None) => add("agent", ok("scripted, so no model is called")),
         Ok(Some(program)) => {
@@ -168,6 +170,7 @@ async fn examine(place: &Place, depth: Depth) -> Vec<Line> {
             config: config.clone(),
             captured: preflight.captured,
             slot: 0,
+            role: None,
         };
         add("gh", project::gh(&site).await);
         add(

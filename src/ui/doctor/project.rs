@@ -40,6 +40,9 @@ pub async fn gh(site: &Site) -> Result<Finding> {
 
 pub async fn checks(place: &Place, site: &Site) -> Result<Finding> {
     let config = &site.config;
+    if !site.location.has_git() {
+        return ok("there is no repository, so only roles can work here");
+    }
     let (base, snapshot) = site.git()?.base(config.base.as_slice()).await?;
     let verdict = match config.checks.is_empty() && config.setup.is_empty() {
         true => Ok(Verdict::Green { cached: false }),

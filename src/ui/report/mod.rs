@@ -195,7 +195,7 @@ fn project_needs(store: &Store, project: &ProjectRow, has_daemon: bool) -> Resul
 fn headline(items: &[Entry], needs: usize, cost_usd: f64) -> String {
     let mut counts = BTreeMap::new();
     for entry in items {
-        let is_unverified = entry.view.status == "done" && !entry.view.verified;
+        let is_unverified = entry.view.is_unverified();
         let name = if is_unverified { "done but unverified" } else { &entry.view.status };
         *counts.entry((!name.starts_with("done"), name)).or_insert(0) += 1;
     }

@@ -58,7 +58,7 @@ fn wording(report: &Report, form: Form) -> Value {
     let need = |need: &super::Need| json!({"item": need.item, "title": harmless(&need.title), "cause": shortened(&need.cause), "action": need.action});
     let item = |entry: &Entry| {
         let view = &entry.view;
-        json!({"id": view.id, "status": view.status, "result": entry.result, "verified": view.verified, "title": harmless(&view.title),
+        json!({"id": view.id, "status": view.status, "result": entry.result, "unverified": view.is_unverified(), "title": harmless(&view.title),
             "cost": describe::cost(view), "diff": entry.diff, "facts": facts(entry)})
     };
     json!({
@@ -162,7 +162,7 @@ fn facts(entry: &Entry) -> Vec<(&'static str, String)> {
         .filter(|_| view.status != "done")
         .for_each(|rescue| add("saved", rescue.clone()));
     entry.check_runs.iter().for_each(|run| add("check", describe::check(run)));
-    if view.status == "done" && !view.verified {
+    if view.is_unverified() {
         add("check", "none are configured, so nothing was verified".into());
     }
     view.flags.iter().for_each(|flag| add("look", format!("the diff {flag}")));

@@ -192,7 +192,27 @@ impl Trigger {
             ),
         ];
         if let Some((_, hint)) = faults.iter().find(|(holds, _)| *holds) {
-            return Err(Problem::new("it is not complete", *hint));
+            return Err(Problem::new("it cannot work as it is written", *hint));
+        }
+        // GitHub keeps adding events, so only a near miss is refused.
+        let common = [
+            "issues",
+            "issue_comment",
+            "pull_request",
+            "pull_request_review",
+            "push",
+            "release",
+            "workflow_run",
+        ];
+        if let Some(event) = &self.github
+            && let Some(meant) = common.iter().find(|name| {
+                *name != event && strsim::levenshtein(name, &event.to_lowercase()) <= 1
+            })
+        {
+            return Err(Problem::new(
+                format!("GitHub has no event `{event}`"),
+                format!("did you mean `{meant}`?"),
+            ));
         }
         self.pipeline.iter().try_for_each(|name| config.build_pipeline(name).map(drop))?;
         let invited =

@@ -203,6 +203,9 @@ fn explain(refusal: Refusal) -> Problem {
         Refusal::Settled(id) => {
             Problem::new("that question is no longer open", format!("see midwatch status {id}"))
         }
+        Refusal::NoTrigger => {
+            Problem::new("that trigger has just been removed", "see `triggers` in midwatch.yaml")
+        }
         Refusal::NoReceiver => Problem::new(
             "there is no router to pick a role",
             "begin the message with @ and a role's name",
@@ -238,6 +241,7 @@ fn explain(refusal: Refusal) -> Problem {
                     format!("set it going: midwatch retry {item}")
                 }
                 "done" => format!("to change it: midwatch revise {item} \"…\""),
+                "a finished message" => "send another: midwatch add --role NAME \"…\"".into(),
                 "merged" => "queue the change as a new task: midwatch add \"…\"".into(),
                 _ => format!("see where it is: midwatch status {item}"),
             };

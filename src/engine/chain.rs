@@ -6,7 +6,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::budget::is_used_up;
@@ -47,6 +47,8 @@ pub enum Audience {
 /// A meeting's summary waits for these.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Gathering {
+    pub length: SignedDuration,
+    /// The end of time while no role can answer, and absent once it is over.
     pub until: Option<Timestamp>,
     /// By role. One that is missing has none.
     pub reports: Vec<(String, Option<String>)>,
@@ -334,16 +336,32 @@ impl State {
             let awaited = self.ids(|item| {
                 item.spec.audience == Some(Audience::Meeting(id)) && !item.status.is_finished()
             });
-            if awaited.is_empty()
-                || self.items[&id]
+            let item = &self.items[&id];
+            let Some(Gathering { length, until: Some(before), .. }) = item.gathering else {
+                continue;
+            };
+            let is_held_up = !self.projects[&item.project].run.mode.is_running()
+                || item.status != Status::Queued
+                || awaited.iter().any(|id| self.items[id].held.is_some());
+            let until = if is_held_up { Timestamp::MAX } else { before.min(now + length) };
+            if until != before {
+                self.edit(id, now, changes)
+                    .item
                     .gathering
-                    .as_ref()
-                    .and_then(|gathering| gathering.until)
-                    .is_some_and(|until| until <= now)
-            {
+                    .iter_mut()
+                    .for_each(|gathering| gathering.until = Some(until));
+            }
+            if awaited.is_empty() || until <= now {
                 let mut context = self.edit(id, now, changes);
                 context.item.gathering.iter_mut().for_each(|gathering| gathering.until = None);
-                context.decide("sum-up", format!("{} reports are still out", awaited.len()));
+                context.decide(
+                    "sum-up",
+                    if awaited.is_empty() {
+                        "no report is still out"
+                    } else {
+                        "the deadline has passed"
+                    },
+                );
                 for late in awaited
                     .into_iter()
                     .filter(|late| self.items[late].status != Status::Running)

@@ -71,6 +71,7 @@ pub enum Refusal {
     /// A button's question is no longer open.
     Settled(ItemId),
     NoReceiver,
+    NoTrigger,
     WrongReply {
         item: ItemId,
         is_approval: bool,
@@ -335,6 +336,9 @@ impl Context<'_> {
         Err(match self.item.status {
             Status::Waiting(WaitingOn::Dependency { item: on, .. }) => {
                 Refusal::Dependency { item, on }
+            }
+            Status::Done if self.item.role().is_some() => {
+                Refusal::WrongStatus { item, status: "a finished message", verb }
             }
             _ if self.item.landing.merged => Refusal::WrongStatus { item, status: "merged", verb },
             ref status => Refusal::WrongStatus { item, status: status.name(), verb },

@@ -15,7 +15,11 @@ impl State {
             if !item.can_be_merged() {
                 return Err(Refusal::WrongStatus {
                     item: item.id,
-                    status: item.status.name(),
+                    status: if item.role().is_some() {
+                        "a message to a role"
+                    } else {
+                        item.status.name()
+                    },
                     verb: "merged",
                 });
             }
@@ -95,7 +99,7 @@ impl Context<'_> {
     }
 
     pub(super) fn discard(&mut self) -> Result<(), Refusal> {
-        if self.item.landing.merged {
+        if self.item.landing.merged || self.item.role().is_some() {
             return self.refuse("discarded");
         }
         self.item.cancelling = super::Cancelling::No;

@@ -19,7 +19,7 @@ pub struct Report {
     pub size: Option<Size>,
     /// Only when asked for acceptance criteria.
     pub acceptance: Option<String>,
-    /// Only when offered: the task as a chain of smaller ones, in order.
+    /// Only when offered: smaller tasks.
     #[serde(default)]
     #[schemars(length(max = 12))]
     pub parts: Vec<String>,

@@ -77,6 +77,10 @@ impl Context<'_> {
     }
 
     pub(super) fn next_for_role(&mut self) -> Option<Need> {
+        if self.item.role().is_some_and(|name| !self.policy.team.roles.contains_key(name)) {
+            self.lose_role();
+            return None;
+        }
         if !self.worker().opened {
             self.order(Order::Open);
             return None;
@@ -86,6 +90,13 @@ impl Context<'_> {
             self.item.phase = Phase::Turn(None);
         }
         Some(Need::Permit)
+    }
+
+    fn lose_role(&mut self) {
+        self.set_status(Status::Stalled(format!(
+            "midwatch.yaml no longer has the role `{}`",
+            self.item.role().unwrap_or_default()
+        )));
     }
 
     /// The next message starts a fresh one, from the memory file.
@@ -173,9 +184,7 @@ impl State {
                 self.edit(holder, now, changes).close(Ending::Save);
             }
             if let Some(id) = next {
-                self.edit(id, now, changes).set_status(Status::Stalled(format!(
-                    "midwatch.yaml no longer has the role `{name}`"
-                )));
+                self.edit(id, now, changes).lose_role();
             }
             return;
         };

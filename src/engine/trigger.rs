@@ -156,6 +156,7 @@ impl State {
                     first,
                 );
                 item.gathering = Some(Gathering {
+                    length: deadline,
                     until: Some(now + deadline),
                     reports: roles.iter().map(|role| (role.clone(), None)).collect(),
                 });
@@ -168,7 +169,11 @@ impl State {
                         ),
                     );
                     let (agenda, chain) = (
-                        FollowUp { audience: Some(Audience::Meeting(gatherer)), ..agenda },
+                        FollowUp {
+                            audience: Some(Audience::Meeting(gatherer)),
+                            title: format!("Agenda of {name}"),
+                            ..agenda
+                        },
                         super::Chain { parent: Some(gatherer), ..chain.clone() },
                     );
                     self.insert(
@@ -195,6 +200,11 @@ impl State {
             return Ok(());
         }
         match cause {
+            Heard::Trigger { name, .. }
+                if !self.projects[&project].policy.team.triggers.contains_key(&name) =>
+            {
+                return Err(Refusal::NoTrigger);
+            }
             Heard::Trigger { name, data, is_trusted } => {
                 self.fire(project, &name, (&data, Some(key), is_trusted), now, changes);
                 return Ok(());

@@ -48,8 +48,9 @@ pub async fn serve(ear: Arc<Ear>, http: &Http) -> Result<()> {
         window: Mutex::new((Instant::now(), 0)),
     });
     let hooks = Router::new().route("/hooks/{name}", post(generic)).with_state(door.clone());
-    let guarded =
-        pages::routes(ear).merge(hooks).layer(middleware::from_fn_with_state(door.clone(), guard));
+    let guarded = pages::routes(ear.clone())
+        .merge(hooks)
+        .layer(middleware::from_fn_with_state(door.clone(), guard));
     let routes = guarded
         .merge(Router::new().route("/github", post(github)).with_state(door))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
@@ -63,7 +64,9 @@ pub async fn serve(ear: Arc<Ear>, http: &Http) -> Result<()> {
     socket
         .bind((http.bind, http.port).into())
         .with_context(|| format!("cannot listen on port {}", http.port))?;
-    Ok(axum::serve(socket.listen(4096)?, routes).await?)
+    Ok(axum::serve(socket.listen(4096)?, routes)
+        .with_graceful_shutdown(async move { ear.closed().await })
+        .await?)
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use crate::daemon::client;
 use crate::daemon::protocol::{Accepted, Request};
@@ -19,6 +20,8 @@ use crate::host::home::Home;
 use crate::runner::protocol::Site;
 use crate::text;
 
+/// A webhook that has been stored is still answered. A stream is cut off after this.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The line that `midwatch listen` reads.
@@ -32,13 +35,14 @@ struct Ear {
     home: Home,
     project: ProjectId,
     site: Site,
+    closing: watch::Sender<bool>,
 }
 
 /// Ends when stdin does.
 pub async fn run(home: Home) -> Result<()> {
     let Commission { project, site } =
         serde_json::from_str(&std::io::stdin().lines().next().context("no commission")??)?;
-    let ear = Arc::new(Ear { home, project, site });
+    let ear = Arc::new(Ear { home, project, site, closing: watch::Sender::new(false) });
     let config = &ear.site.config;
     let polls = config
         .triggers
@@ -53,19 +57,30 @@ pub async fn run(home: Home) -> Result<()> {
     let slack = futures_util::future::join_all(
         config.slack.iter().map(|slack| ear.keep("Slack".into(), || slack::run(&ear, slack))),
     );
-    let (closed, is_closed) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || closed.send(std::io::stdin().lines().count()));
+    let closing = ear.closing.clone();
+    std::thread::spawn(move || {
+        std::io::stdin().lines().map_while(Result::ok).for_each(drop);
+        closing.send_replace(true)
+    });
+    let others = async {
+        tokio::select! { () = ear.closed() => {} _ = async { tokio::join!(polls, slack) } => {} }
+    };
     tokio::select! {
-        _ = is_closed => Ok(()),
-        _ = async { tokio::join!(polls, http, slack) } => Ok(()),
+        _ = async { tokio::join!(others, http, ear.closed()) } => {}
+        () = async { ear.closed().await; tokio::time::sleep(LAST_ANSWERS).await } => {}
     }
+    Ok(())
 }
 
 impl Ear {
+    async fn closed(&self) {
+        self.closing.subscribe().wait_for(|is_closing| *is_closing).await.ok();
+    }
+
     /// Starts the part again whenever it ends, and tells the user if it keeps failing.
     async fn keep<F: Future<Output = Result<()>>>(&self, what: String, part: impl Fn() -> F) {
         let mut failures = 0;
-        loop {
+        while !*self.closing.borrow() {
             let (started, result) = (Instant::now(), part().await);
             failures = if result.is_ok() || started.elapsed() > 2 * LONGEST_PAUSE {
                 0

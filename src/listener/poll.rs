@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::Ear;
 use crate::config::Trigger;
-use crate::engine::Heard;
+use crate::engine::{Heard, ItemId};
 use crate::host::{clock, files, process};
 use crate::remote::github::{GitHub, Trust, data, events};
 use crate::store::Store;
@@ -24,6 +24,8 @@ const SHOWN_BYTES: usize = 20_000;
 struct Seen {
     since: Timestamp,
     output: Option<String>,
+    /// What its last firing made.
+    item: Option<ItemId>,
 }
 
 /// The first poll only notes how things stand.
@@ -32,37 +34,47 @@ pub async fn run(ear: &Ear, name: &str, trigger: &Trigger) -> Result<()> {
     if !file.exists() {
         files::replace(
             &file,
-            serde_json::to_vec(&Seen { since: Timestamp::now(), output: None })?,
+            serde_json::to_vec(&Seen { since: Timestamp::now(), output: None, item: None })?,
         )?;
     }
     loop {
         let seen: Seen = files::read_json(&file)?;
-        if let Some(script) = &trigger.command {
-            let output = output(ear, script).await?;
-            let hash = Some(files::short_hash(output.as_bytes()));
-            if seen.output != hash {
-                if seen.output.is_some() {
-                    let data = data(
-                        "payload",
-                        "from=\"the command, whose output has changed\"",
-                        &text::tail(&output, SHOWN_BYTES),
-                    );
-                    ear.fire(
-                        format!("poll:{name}:{}", seen.since),
-                        Heard::Trigger { name: name.into(), data, is_trusted: true },
-                    )
-                    .await?;
+        match &trigger.command {
+            Some(_) if is_at_work(ear, seen.item)? => {}
+            Some(script) => {
+                let (output, mut item) = (output(ear, script).await?, None);
+                let hash = Some(files::short_hash(output.as_bytes()));
+                if seen.output != hash {
+                    if seen.output.is_some() {
+                        let data = data(
+                            "payload",
+                            "from=\"the command, whose output has changed\"",
+                            &text::tail(&output, SHOWN_BYTES),
+                        );
+                        let accepted = ear
+                            .fire(
+                                format!("poll:{name}:{}", seen.since),
+                                Heard::Trigger { name: name.into(), data, is_trusted: true },
+                            )
+                            .await?;
+                        item = accepted.added.iter().chain(&accepted.known).next().copied();
+                    }
+                    files::replace(
+                        &file,
+                        serde_json::to_vec(&Seen { since: Timestamp::now(), output: hash, item })?,
+                    )?;
                 }
-                files::replace(
-                    &file,
-                    serde_json::to_vec(&Seen { since: Timestamp::now(), output: hash })?,
-                )?;
             }
-        } else {
-            github(ear, name, trigger, seen.since).await?;
+            None => github(ear, name, trigger, seen.since).await?,
         }
         clock::until(Some(Timestamp::now() + trigger.poll.map_or(EVERY, |every| every.0))).await;
     }
+}
+
+/// Output that changes at every poll must not pile up messages.
+fn is_at_work(ear: &Ear, root: Option<ItemId>) -> Result<bool> {
+    let chain = root.map(|root| Store::view(&ear.home.database())?.chain(root)).transpose()?;
+    Ok(chain.iter().flatten().any(|view| ["queued", "running", "paused"].contains(&&*view.status)))
 }
 
 /// Its exit status is part of it, so a command that begins to fail is news too.
@@ -79,6 +91,11 @@ async fn output(ear: &Ear, script: &str) -> Result<String> {
         .await
         .context("its command ran for over a minute")??;
     group.spare();
+    anyhow::ensure!(
+        output.status.code() != Some(127),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned()
         + &if output.status.success() { String::new() } else { format!("\n[{}]", output.status) })
 }

@@ -67,8 +67,13 @@ pub fn show(place: &Place, id: ItemId, json: bool) -> Result<()> {
     section("Acceptance", item.acceptance.clone())?;
     section("What it has been told", item.told.clone())?;
     section(
-        "Notes",
-        item.notes.iter().map(|(step, note)| format!("{step}: {}", text::head(note, shown))),
+        if view.role.is_some() { "Reply" } else { "Notes" },
+        item.notes.iter().map(|(step, note)| {
+            format!(
+                "{step}: {}",
+                text::head(note, if view.role.is_some() { usize::MAX } else { shown })
+            )
+        }),
     )?;
     section(
         "Cost",

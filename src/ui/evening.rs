@@ -68,12 +68,7 @@ pub async fn introduce(
             describe::field("roles", &Vec::from_iter(config.roles.keys().cloned()).join(", "))
         );
     }
-    if let Some(http) = &config.http {
-        say!(
-            "{}",
-            describe::field("http", &std::net::SocketAddr::new(http.bind, http.port).to_string())
-        );
-    }
+
     if config.agents.scripted.is_some() {
         say!("  agent:  scripted. No model is called");
     } else {
@@ -97,6 +92,40 @@ pub async fn introduce(
     }
     if git.has_uncommitted_edits().await? {
         say!("Your uncommitted changes are left out: workers start from the last commit.");
+    }
+    Ok(())
+}
+
+/// Whether the triggers will be heard.
+pub async fn check_team(place: &Place, site: &Site, bounded: bool) -> Result<()> {
+    let (config, known) = (&site.config, place.known_project(&place.store()?)?);
+    let standing = known.filter(|known| !known.run.mode.is_bounded());
+    if bounded {
+        let ends_it =
+            standing.is_some() && (config.needs_listener() || !config.triggers.is_empty());
+        anyhow::ensure!(
+            !ends_it,
+            Problem::new(
+                "a bounded run would switch off the triggers of the run that is going on",
+                "queue it with `midwatch add`, or first: midwatch stop"
+            )
+        );
+        return Ok(());
+    }
+    let own = standing
+        .map(|known| place.site(&known))
+        .transpose()?
+        .and_then(|site| Some(site.config.http?.port));
+    if let Some(http) = config.http.as_ref().filter(|http| own != Some(http.port)) {
+        std::net::TcpListener::bind((http.bind, http.port)).map_err(|error| {
+            Problem::new(
+                format!("cannot listen on port {}: {error}", http.port),
+                "give this project another `http.port`",
+            )
+        })?;
+    }
+    if config.triggers.values().any(|trigger| trigger.github.is_some() && trigger.poll.is_some()) {
+        crate::remote::github::GitHub::of(site).await?;
     }
     Ok(())
 }

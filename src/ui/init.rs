@@ -23,7 +23,9 @@ pub async fn init(force: bool, is_team: bool) -> Result<()> {
     std::fs::write(&file, found.to_config(&proposed) + if is_team { TEAM } else { "" })
         .with_context(|| format!("cannot write {}", file.display()))?;
     say!("Wrote {}", file.display());
-    say!("{}", describe::checks_and_setup(&found.checks, &found.setup));
+    if !is_team || root.ancestors().any(|folder| folder.join(".git").exists()) {
+        say!("{}", describe::checks_and_setup(&found.checks, &found.setup));
+    }
     if !proposed.copy.is_empty() {
         say!("If the checks need it, uncomment `copy: [{}]`.", proposed.copy.join(", "));
     }

@@ -25,8 +25,10 @@ fn words(argument: String) -> Result<String> {
 }
 
 pub async fn say(place: &Place, id: ItemId, text: String) -> Result<()> {
-    client::request(&place.home, &Request::Item { id, action: ItemAction::Say(words(text)?) })
-        .await?;
+    let request = Request::Item { id, action: ItemAction::Say(words(text)?) };
+    if let replies @ 1.. = client::request(&place.home, &request).await?.added.len() {
+        return super::print(format!("Sent to {}.", crate::text::count(replies, "role")));
+    }
     super::print(format!("{id} gets it now if a turn is running, and else with its next prompt."))
 }
 

@@ -70,6 +70,7 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         slot: 0,
         role: None,
     };
+    evening::check_team(place, &site, bounded).await?;
     if site.works_on_github() {
         errands::check_github(&site, site.config.sources.label.is_some()).await?;
     }

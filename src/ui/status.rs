@@ -155,6 +155,13 @@ fn project_lines(
         found.sort_by_key(|view| view.id);
         views.extend(found);
     }
+    lines.extend(
+        project
+            .run
+            .due
+            .iter()
+            .map(|(name, time)| format!("{name} next fires at {}", describe::time(*time))),
+    );
     lines.extend(table(&views));
     if !hidden.is_empty() {
         lines.push(format!("Not shown: {}. See them with --all.", hidden.join(", ")));

@@ -37,6 +37,7 @@ fn a_role_stays_remembers_and_resumes_with_new_instructions_in_a_folder_with_no_
         assert!(first.is_u64() && agent(&world) == first);
         assert_has(&api.turns("wrk_002")[0].body, &["HERON", "FIRST-RULE"]);
         assert!(!world.midwatch(&["status"]).ok().contains("unverified"));
+        assert_has(&world.midwatch(&["report"]).ok(), &["clerk: In words."]);
 
         write(
             &world.repo.join("midwatch.yaml"),

@@ -1,6 +1,8 @@
 //! What the listener hears and shows: Slack, webhooks and polling.
 
 use std::io::{BufRead, BufReader};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
@@ -8,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::api::{report, tools};
 use crate::support::http::{self, ask, respond};
 use crate::support::slack::Slack;
-use crate::support::world::{World, write};
+use crate::support::world::{MIDWATCH, World, finish, write};
 use crate::support::{assert_has, sealed, wait_until};
 
 const TOKEN: (&str, &str) = ("authorization", "Bearer a-token-for-the-test");
@@ -114,6 +116,7 @@ triggers: {{daily: {{webhook: true, task: Report, meeting: {{roles: [one, two], 
                 .is_ok_and(|mut files| files.next().is_some())
         });
         slack.say("U1", "1.0", minutes["ts"].as_str(), "Go ahead");
+        slack.wait_for_acks();
         assert_eq!(
             [4, 5].map(|id| world.wait_for_status(id, "done")["role"].take()),
             ["one", "two"]
@@ -180,6 +183,18 @@ fn only_a_sound_webhook_starts_work_and_each_does_so_once() {
             [401, 413, 404]
         );
         assert_eq!(items(&world), 0);
+        assert_has(
+            &world.midwatch(&["run", "--bounded"]).exits(2).err,
+            &["switch off the triggers"],
+        );
+        let second = world.root.join("second");
+        world.create_repository(&second, &[("midwatch.yaml", &world.sh("cat midwatch.yaml"))]);
+        assert_has(
+            &finish(world.command(MIDWATCH).args(["run", "--detach"]).current_dir(second), "")
+                .exits(2)
+                .err,
+            &["port 8787"],
+        );
 
         assert_eq!(deliver("2", SECRET, &opened), 202);
         world.kill_daemon();
@@ -234,10 +249,11 @@ fn polling_fires_once_for_each_change_and_each_event() {
         let config = "github: {repo: owner/name}\nroles: {one: {instructions: x}}\ntriggers:
   gauge: {command: 'echo >> ../polls; cat ../level', poll: 1s, role: one, task: Look}
   merged: {github: pull_request, actions: merged, poll: 1s, role: one, task: Audit}";
-        let (mut world, feed) =
-            (listening(config, "[]"), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
-        let served = feed.clone();
+        let (mut world, feed) = (listening(config, "[]"), Arc::new(Mutex::new(Vec::new())));
+        let asked = Arc::new(AtomicUsize::new(0));
+        let (served, counted) = (feed.clone(), asked.clone());
         http::on_socket(&world.use_gh(), move |call| {
+            counted.fetch_add(1, Ordering::Relaxed);
             let answer = match &*call.path {
                 "/repos/owner/name/events" => json!(*served.lock().unwrap()),
                 _ => {
@@ -270,5 +286,15 @@ fn polling_fires_once_for_each_change_and_each_event() {
         let before = polls();
         wait_until("more polls", || polls() > before + 2);
         assert_eq!(items(&world), 2);
+
+        world.midwatch(&["pause"]).ok();
+        write(&world.root.join("level"), "changed");
+        wait_until("one more", || items(&world) == 3);
+        write(&world.root.join("level"), "again");
+        let before = asked.load(Ordering::Relaxed);
+        wait_until("time for further polls", || asked.load(Ordering::Relaxed) > before + 2);
+        assert_eq!(items(&world), 3);
+        world.midwatch(&["resume"]).ok();
+        wait_until("the change that it put off", || items(&world) == 4);
     });
 }

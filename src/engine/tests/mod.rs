@@ -4,6 +4,7 @@ mod limits;
 mod notices;
 mod person;
 mod pipeline;
+mod roles;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -144,6 +145,7 @@ impl Night {
                 base: snapshot(0),
                 trunk: "main".into(),
             },
+            Order::Open if item.role().is_some() => Outcome::Entered,
             Order::Open => Outcome::Opened { head: head() },
             Order::Turn => report(json!({})).unwrap(),
             Order::Commit { .. } if item.step().purpose() == Some(Purpose::Polish) => {

@@ -18,6 +18,8 @@ pub struct Entry {
     pub view: ItemView,
     pub result: String,
     pub action: Option<String>,
+    /// A role's.
+    pub reply: Option<String>,
     pub diff: Option<DiffSize>,
     /// The last run of each check.
     pub check_runs: Vec<CheckResult>,
@@ -72,6 +74,7 @@ impl Entry {
                 added: survey.added,
                 removed: survey.removed,
             }),
+            reply: item.role().and(item.notes.last()).map(|(_, reply)| reply.clone()),
             check_runs: Vec::new(),
             findings: Vec::new(),
             decisions: decisions.collect(),

@@ -152,6 +152,11 @@ fn facts(entry: &Entry) -> Vec<(&'static str, String)> {
         .into_iter()
         .filter(|_| view.next.is_none())
         .for_each(|why| add("why", why));
+    entry
+        .reply
+        .iter()
+        .zip(&view.role)
+        .for_each(|(reply, role)| add("reply", format!("{role}: {}", text::one_line(reply, 600))));
     view.branch.iter().for_each(|branch| add("branch", branch.clone()));
     view.pr.iter().for_each(|pr| add("PR", describe::pull_request(pr)));
     entry.diff.iter().for_each(|diff| {

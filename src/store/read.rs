@@ -159,23 +159,11 @@ impl Store {
         newest: bool,
         limit: u32,
     ) -> Result<Vec<ItemView>> {
-        self.map_item_views(project, status, newest, limit, |text| Ok(serde_json::from_str(text)?))
-    }
-
-    /// The same, each as it is stored.
-    pub fn map_item_views<T>(
-        &self,
-        project: ProjectId,
-        status: &str,
-        newest: bool,
-        limit: u32,
-        mut read: impl FnMut(&str) -> Result<T>,
-    ) -> Result<Vec<T>> {
         let order = if newest { "DESC" } else { "ASC" };
         let sql = format!(
             "SELECT view FROM items WHERE project = ?1 AND status = ?2 ORDER BY id {order} LIMIT ?3"
         );
-        self.rows(&sql, params![project.0, status, limit], |row| read(row.get_ref(0)?.as_str()?))
+        self.rows(&sql, params![project.0, status, limit], |row| json(row, 0))
     }
 
     /// By status. One that no item has is absent.

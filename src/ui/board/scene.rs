@@ -1,6 +1,6 @@
 //! All that the board shows at one moment. Reading it costs the same however much is stored.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -21,8 +21,6 @@ pub struct Scene {
     pub counts: BTreeMap<String, u32>,
     /// What needs the user first.
     pub items: Vec<ItemView>,
-    /// Each of `items` as it is stored. One that has not changed is not parsed again.
-    pub stored: Vec<String>,
     pub workers: Vec<WorkerView>,
     pub log: Vec<String>,
     pub last_event: i64,
@@ -34,34 +32,21 @@ impl Scene {
         store: &Store,
         id: ProjectId,
         rows: usize,
-        mut before: Option<Scene>,
+        before: Option<Scene>,
         has_daemon: bool,
     ) -> Result<Scene> {
         store.snapshot(|| {
             let (counts, last_event, mut items) =
                 (store.counts(id)?, store.last_event()?, Vec::new());
-            let mut known: VecDeque<_> = before
-                .iter_mut()
-                .flat_map(|before| before.stored.drain(..).zip(before.items.drain(..)))
-                .collect();
-            let mut parse = |text: &str| match known
-                .iter()
-                .position(|(stored, _)| stored == text)
-                .and_then(|at| known.remove(at))
-            {
-                Some(same) => Ok(same),
-                None => Ok((text.to_owned(), serde_json::from_str(text)?)),
-            };
             for status in
                 ItemView::STATUSES.into_iter().filter(|status| counts.contains_key(*status))
             {
                 let room = rows.saturating_sub(items.len()) as u32;
-                items.extend(store.map_item_views(
+                items.extend(store.item_views(
                     id,
                     status,
                     ItemView::FINISHED.contains(&status),
                     room,
-                    &mut parse,
                 )?);
             }
             let (mut log, seen) =
@@ -81,9 +66,7 @@ impl Scene {
             log.drain(..log.len().saturating_sub(MAX_LOG_LINES));
             let (project, account, workers) =
                 (place::project(store, id)?, store.account()?, store.workers(Some(id))?);
-            let (stored, items) = items.into_iter().unzip();
             Ok(Scene {
-                stored,
                 now: Timestamp::now(),
                 project,
                 has_daemon,

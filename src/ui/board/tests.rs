@@ -86,7 +86,6 @@ fn night() -> Scene {
         log: (1..40)
             .map(|minute| format!("03:{minute:02}:00 wrk_003 passed in 4.1s: cargo test"))
             .collect(),
-        stored: Vec::new(),
         last_event: 0,
     }
 }

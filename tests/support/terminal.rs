@@ -43,5 +43,7 @@ impl Drop for Terminal<'_> {
             eprintln!("{}", self.tmux(&["capture-pane", "-p"]));
         }
         self.tmux(&["kill-server"]);
+        // The next terminal must not reach the server that is still ending.
+        std::fs::remove_file(self.0.root.join("terminal")).ok();
     }
 }

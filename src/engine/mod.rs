@@ -32,6 +32,7 @@ mod role;
 mod schedule;
 mod shipping;
 mod signal;
+mod status;
 pub mod task;
 #[cfg(test)]
 mod tests;
@@ -52,8 +53,8 @@ pub use cron::Schedule;
 pub use event::Event;
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
 pub use item::{
-    Branch, Cancelling, Detour, Failure, Go, Green, Hold, Issue, Item, Nudge, PausedBy, Phase,
-    Pinned, Queue, Snapshot, Spec, Status, WaitingOn,
+    Branch, Cancelling, Detour, Failure, Green, Hold, Issue, Item, Nudge, Phase, Pinned, Queue,
+    Snapshot, Spec,
 };
 pub use landing::{Conflict, Integration, Landed, Landing};
 pub use look::{Found, Look, Scope};
@@ -67,6 +68,7 @@ pub use question::{Call, Question, Reply};
 pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
 pub use role::{HandOver, Role, RoleState, Team};
 pub use signal::{EndCause, Identity, Signal};
+pub use status::{Go, PausedBy, Status, WaitingOn};
 pub use trigger::{Firing, Heard, Target, Trigger};
 pub use worker::{Worker, WorkerState};
 

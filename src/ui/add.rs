@@ -88,36 +88,20 @@ pub async fn with_issues(
 
 /// Checks every task before any is queued. Flags fill in what a task does not say itself.
 pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> Result<Request> {
-    let TaskOptions {
-        accept,
-        check,
-        after,
-        priority,
-        pipeline,
-        model,
-        effort,
-        timeout,
-        skip,
-        only,
-        stop_after_plan,
-        alias,
-        role,
-    } = options;
-    let after = after.map(String::from);
     let defaults = Task {
-        accept,
-        check,
-        after,
-        priority,
-        pipeline,
-        model,
-        effort,
-        timeout,
-        skip,
-        only,
-        stop_after_plan,
-        alias,
-        role,
+        accept: options.accept,
+        check: options.check,
+        after: options.after.map(String::from),
+        priority: options.priority,
+        pipeline: options.pipeline,
+        model: options.model,
+        effort: options.effort,
+        timeout: options.timeout,
+        skip: options.skip,
+        only: options.only,
+        stop_after_plan: options.stop_after_plan,
+        alias: options.alias,
+        role: options.role,
         ..Task::default()
     };
     let tasks: Vec<Task> = tasks.into_iter().map(|task| task.or(&defaults)).collect();

@@ -125,28 +125,40 @@ pub fn crowded(items: usize, events: usize) -> World {
     world
 }
 
+/// The two states take turns, so that a slow moment falls on both.
 pub fn views() {
-    let [empty, large] = [(0, 0), (10_000, 1_000_000)].map(|(items, events)| {
-        let world = crowded(items, events);
-        let place = Place { home: Home::at(&world.home()).unwrap(), folder: world.repo.clone() };
-        let (mut board, mut mcp) =
-            (Board::new(&place, None, Seat::Terminal).unwrap(), Mcp::start(&world));
-        let mut terminal = Terminal::new(TestBackend::new(80, 24)).unwrap();
-        let frame = median(&[(); RUNS].map(|()| time(|| board.frame(&mut terminal).unwrap())));
-        assert_eq!(mcp.call("ow_status", json!({}))["summary"]["total_tasks"], items);
-        [
-            frame,
-            median(
-                &[(); RUNS]
-                    .map(|()| time(|| drop(mcp.ask("tools/call", json!({"name": "ow_status"}))))),
-            ),
-        ]
+    let worlds =
+        [(0, 0), (10_000, 1_000_000)].map(|(items, events)| (crowded(items, events), items));
+    let places = worlds.each_ref().map(|(world, _)| Place {
+        home: Home::at(&world.home()).unwrap(),
+        folder: world.repo.clone(),
     });
+    let mut boards = places.each_ref().map(|place| {
+        (
+            Board::new(place, None, Seat::Terminal).unwrap(),
+            Terminal::new(TestBackend::new(80, 24)).unwrap(),
+        )
+    });
+    let mut servers = worlds.each_ref().map(|(world, items)| {
+        let mut mcp = Mcp::start(world);
+        assert_eq!(mcp.call("ow_status", json!({}))["summary"]["total_tasks"], *items);
+        mcp
+    });
+    let frames = [(); RUNS].map(|()| {
+        boards.each_mut().map(|(board, terminal)| time(|| board.frame(terminal).unwrap()))
+    });
+    let calls = [(); RUNS].map(|()| {
+        servers
+            .each_mut()
+            .map(|mcp| time(|| drop(mcp.ask("tools/call", json!({"name": "ow_status"})))))
+    });
+    let [empty, large] =
+        [0, 1].map(|state| [frames, calls].map(|samples| median(&samples.map(|pair| pair[state]))));
     println!("\nViews (median of {RUNS}, ms)       empty  10,000 items and 1,000,000 events");
     for (index, name) in ["a board frame, read and drawn", "ow_status"].into_iter().enumerate() {
         let ratio = large[index] / empty[index];
         println!(
-            "  {name:30} {:5.2} {:7.2}  {ratio:.1}×; target 2: {}",
+            "  {name:30} {:5.3} {:7.3}  {ratio:.2}×; target 2: {}",
             empty[index],
             large[index],
             verdict(ratio <= 2.0)

@@ -14,6 +14,14 @@ pub fn harmless(text: &str) -> String {
 
 /// Harmless text on one line of at most `width` columns.
 pub fn one_line(text: &str, width: usize) -> String {
+    let is_so_already = text.len() <= width
+        && text
+            .as_bytes()
+            .split(|byte| *byte == b' ')
+            .all(|word| !word.is_empty() && word.iter().all(u8::is_ascii_graphic));
+    if is_so_already {
+        return text.into();
+    }
     let words = harmless(head(text, width * 16)).split_whitespace().collect::<Vec<_>>().join(" ");
     console::truncate_str(&words, width, "…").into_owned()
 }

@@ -67,6 +67,20 @@ pub enum WorkerState {
     Terminated,
 }
 
+impl WorkerState {
+    pub fn name(self) -> &'static str {
+        match self {
+            WorkerState::Loading => "loading",
+            WorkerState::Ready => "ready",
+            WorkerState::Working => "working",
+            WorkerState::Blocked => "blocked",
+            WorkerState::Escalated => "escalated",
+            WorkerState::Draining => "draining",
+            WorkerState::Terminated => "terminated",
+        }
+    }
+}
+
 impl Worker {
     pub fn state(&self) -> WorkerState {
         match self {

@@ -211,16 +211,20 @@ impl Server {
         }
     }
 
-    async fn call(&self, name: &str, arguments: Value) -> Result<Value> {
+    /// Returns JSON.
+    async fn call(&self, name: &str, arguments: Value) -> Result<String> {
         let about = |read: fn(&Channel, &crate::store::ItemView) -> Result<Value>| {
             let Handle { place, handle } = parse(arguments.clone())?;
             self.read(&place, |channel| {
                 channel.find(&handle)?.map_or(Ok(Value::Null), |view| read(channel, &view))
             })
         };
-        match name {
+        let answer = match name {
             "ow_spawn_worker" => parse::<Spawn>(arguments)?.run(&self.home).await,
-            "ow_status" => self.read(&parse(arguments)?, |channel| channel.status()),
+            "ow_status" => {
+                let status = self.read(&parse(arguments)?, |channel| channel.status())?;
+                return Ok(serde_json::to_string(&status)?);
+            }
             "ow_get_identity" => about(|channel, view| channel.identity(view.id)),
             "ow_get_workload_state" => about(|channel, view| channel.workload(view)),
             "ow_get_presence" => parse(arguments).and_then(|Handle { place, handle }| {
@@ -299,7 +303,8 @@ impl Server {
                 ))
             }
             _ => bail!(failure("UNKNOWN_TOOL", name)),
-        }
+        };
+        Ok(answer?.to_string())
     }
 }
 
@@ -370,10 +375,10 @@ impl ServerHandler for Server {
                 self.call(&request.name, Value::Object(request.arguments.unwrap_or_default())).await
             }
         };
-        let text = |value: Value| vec![rmcp::model::ContentBlock::text(value.to_string())];
+        let text = |json: String| vec![rmcp::model::ContentBlock::text(json)];
         Ok(match result {
             Ok(value) => CallToolResult::success(text(value)),
-            Err(error) => CallToolResult::error(text(json!({"error": error.downcast::<Failure>().unwrap_or_else(|other| failure("REFUSED", format!("{other:#}"))).0}))),
+            Err(error) => CallToolResult::error(text(json!({"error": error.downcast::<Failure>().unwrap_or_else(|other| failure("REFUSED", format!("{other:#}"))).0}).to_string())),
         }
         .into())
     }

@@ -1,7 +1,8 @@
 //! The tools that read. A crash is inferred here, from a runner that is gone or silent.
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::envelope::Envelopes;
 use super::{queue_status, task_name};
@@ -13,12 +14,39 @@ use crate::store::{EventView, ItemView, Page, ProjectRow, Store, WorkerView};
 /// A status goes into a model's context, so it lists what is at work or needs someone, and counts the rest.
 const LISTED: u32 = 10;
 const LISTED_AT_REST: u32 = 5;
+const LISTED_IN_LINE: u32 = 3;
 const MAX_IDENTITIES: u32 = 50;
 
 pub struct Channel<'a> {
     pub home: &'a Home,
     pub store: &'a Store,
     pub project: ProjectRow,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    summary: Value,
+    frontmatter: Value,
+    tasks: Vec<Task>,
+    presence: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Task {
+    task: String,
+    status: String,
+    worker: String,
+    term_ref: ItemId,
+    online: bool,
+    step: String,
+    title: String,
+    verified: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    branch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
 }
 
 impl Channel<'_> {
@@ -47,7 +75,7 @@ impl Channel<'_> {
                 .is_ok()
     }
 
-    pub fn status(&self) -> Result<Value> {
+    pub fn status(&self) -> Result<Status> {
         let (workers, counts) =
             (self.store.workers(Some(self.project.id))?, self.store.counts(self.project.id)?);
         let online: Vec<ItemId> = workers
@@ -60,6 +88,7 @@ impl Channel<'_> {
             let limit = match status {
                 "running" => u32::MAX,
                 "waiting" | "stalled" | "failed" => LISTED,
+                "queued" => LISTED_IN_LINE,
                 _ => LISTED_AT_REST,
             };
             for view in self.store.item_views(
@@ -69,14 +98,22 @@ impl Channel<'_> {
                 limit,
             )? {
                 presence.extend(online.contains(&view.id).then(|| view.handle()));
-                tasks.push(json!({
-                    "task": task_name(view.id), "title": view.title, "status": queue_status(&view), "worker": view.handle(), "term_ref": view.id,
-                    "online": online.contains(&view.id), "step": format!("{}/{}", view.stage, view.step), "verified": view.verified,
-                    "branch": view.branch, "note": view.reason.as_deref().map(|why| crate::text::head(why, 1000)), "next": view.next,
-                }));
+                tasks.push(Task {
+                    task: task_name(view.id),
+                    status: queue_status(&view).into(),
+                    worker: view.handle(),
+                    term_ref: view.id,
+                    online: online.contains(&view.id),
+                    step: format!("{}/{}", view.stage, view.step),
+                    title: view.title,
+                    verified: view.verified,
+                    branch: view.branch,
+                    note: view.reason.map(|why| crate::text::head(&why, 1000).into()),
+                    next: view.next,
+                });
             }
         }
-        let (total, mut named) = (counts.values().sum::<u32>(), Map::new());
+        let (total, mut named) = (counts.values().sum::<u32>(), serde_json::Map::new());
         for (status, count) in counts {
             let name = match &*status {
                 "running" => "in_progress",
@@ -85,12 +122,12 @@ impl Channel<'_> {
             };
             named.insert(name.into(), json!(count));
         }
-        Ok(json!({
-            "summary": {"total_tasks": total, "status_counts": named, "online_workers": presence, "not_listed": total as usize - tasks.len(), "project_state": self.project.run.mode.name()},
-            "frontmatter": {"topic_id": self.project.id.0, "channel_code": self.code(), "orch_cwd": self.project.location.root, "last_seen_msg_id": self.store.last_event()?},
-            "tasks": tasks,
-            "presence": presence,
-        }))
+        Ok(Status {
+            summary: json!({"total_tasks": total, "status_counts": named, "online_workers": presence, "not_listed": total as usize - tasks.len(), "project_state": self.project.run.mode.name()}),
+            frontmatter: json!({"topic_id": self.project.id.0, "channel_code": self.code(), "orch_cwd": self.project.location.root, "last_seen_msg_id": self.store.last_event()?}),
+            tasks,
+            presence,
+        })
     }
 
     /// Visits each envelope after `after`, for as long as `visit` returns true.

@@ -99,6 +99,8 @@ impl Store {
             Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
             connection.set_transaction_behavior(rusqlite::TransactionBehavior::Deferred);
         }
+        // Otherwise a statement with a bound `LIMIT` is compiled again for each use.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         Ok(Store { connection, pipelines: RefCell::default() })
     }
 

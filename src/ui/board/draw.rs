@@ -4,10 +4,11 @@ use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
-use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
+use ratatui::text::Line;
+use ratatui::widgets::Paragraph;
 
 use super::keys::{Controls, Mode};
+use super::rows::{REST, Section};
 use super::scene::Scene;
 use crate::store::ItemView;
 use crate::text::{self, one_line};
@@ -27,13 +28,10 @@ pub fn draw(frame: &mut Frame, scene: &Scene, controls: &mut Controls, colours: 
                 (text::wrapped(&page.text, width), body.height.saturating_sub(1) as usize);
             (page.top, page.height) = (page.top.min(lines.len().saturating_sub(room)), room);
             page.is_read |= page.top + room >= lines.len();
-            let shown: Vec<Line> = lines
-                .into_iter()
-                .skip(page.top)
-                .take(room)
-                .map(|line| tinted(line, page.is_diff))
-                .collect();
-            frame.render_widget(Paragraph::new(shown).block(section(&page.title)), body);
+            let mut section = Section::new(frame.buffer_mut(), body, &page.title);
+            for line in lines.iter().skip(page.top).take(room) {
+                section.text(line, if page.is_diff { tint(line) } else { Style::new() });
+            }
             match &page.approves {
                 Some(_) if page.is_read => "y approve  Esc back".into(),
                 Some(_) => "Read to the end first: ↓ or Space  Esc back".into(),
@@ -71,19 +69,12 @@ fn typed(frame: &mut Frame, area: Rect, label: &str, text: &str) -> String {
     line
 }
 
-fn section(title: &str) -> Block<'static> {
-    Block::new()
-        .borders(Borders::TOP)
-        .border_style(Style::new().dim())
-        .title(Span::from(format!("{title} ")).bold().not_dim())
-}
-
-fn tinted(line: String, is_diff: bool) -> Line<'static> {
-    match line.chars().next().filter(|_| is_diff) {
-        Some('+') => line.green().into(),
-        Some('-') => line.red().into(),
-        Some('@') => line.cyan().into(),
-        _ => line.into(),
+fn tint(diff_line: &str) -> Style {
+    match diff_line.chars().next() {
+        Some('+') => Style::new().green(),
+        Some('-') => Style::new().red(),
+        Some('@') => Style::new().cyan(),
+        _ => Style::new(),
     }
 }
 
@@ -148,113 +139,80 @@ fn panels(frame: &mut Frame, area: Rect, scene: &Scene, controls: &mut Controls)
     ])
     .areas(area);
 
-    let (step_width, bar_width) = if width >= 120 { (24, 16) } else { (12, 6) };
-    let rows = scene.items.iter().map(|view| {
-        let colour = match view.status.as_str() {
-            "done" if !view.is_unverified() => Color::Green,
-            "done" | "waiting" => Color::Yellow,
-            "failed" | "stalled" => Color::Red,
-            "running" => Color::Cyan,
-            _ => Color::Reset,
-        };
-        let (status, step, passed) = match view.status.as_str() {
-            "done" => (
-                if view.is_unverified() {
-                    "unverified"
-                } else if view.merged {
-                    "merged"
-                } else {
-                    "done"
-                },
-                String::new(),
-                view.steps,
-            ),
-            other if width >= 120 => {
-                (other, format!("{}/{}", view.stage, view.step), view.position - 1)
-            }
-            other => (other, view.step.clone(), view.position - 1),
-        };
-        let title = one_line(&view.title, width.saturating_sub(step_width + bar_width + 33).max(8));
-        Row::new([
-            view.id.to_string().into(),
-            status.fg(colour),
-            bar(passed as f64 / view.steps as f64, bar_width).into(),
-            one_line(&step, step_width).into(),
-            describe::cost(view).into(),
-            Span::from(title),
-        ])
-    });
-    let widths = [
-        Length(9),
-        Length(10),
-        Length(bar_width as u16),
-        Length(step_width as u16),
-        Length(7),
-        Fill(1),
-    ];
     let title = if scene.total() == 0 {
         "No items. Press a to add one".into()
     } else {
         format!("Items: {}", scene.summary())
     };
-    let mut state =
-        TableState::new().with_offset(controls.offset).with_selected(controls.position(scene));
-    frame.render_stateful_widget(
-        Table::new(rows, widths)
-            .block(section(&title))
-            .highlight_symbol(">")
-            .row_highlight_style(Style::new().bold()),
-        a,
-        &mut state,
-    );
-    controls.offset = state.offset();
+    let mut section = Section::new(frame.buffer_mut(), a, &title);
+    let (room, chosen) = (section.room().max(1), controls.position(scene));
+    controls.offset = controls.offset.min(scene.items.len().saturating_sub(1));
+    if let Some(chosen) = chosen {
+        controls.offset = controls.offset.clamp((chosen + 1).saturating_sub(room), chosen);
+    }
+    for view in scene.items.iter().skip(controls.offset).take(room) {
+        item_row(&mut section, view, Some(view.id) == controls.selected, width);
+    }
 
-    let rows = scene.workers.iter().map(|worker| {
-        let state = if worker.quiet {
-            "silent".into()
-        } else {
-            serde_json::json!(worker.state).as_str().unwrap_or_default().to_owned()
-        };
-        let cost = scene
-            .items
-            .iter()
-            .find(|view| view.id == worker.item)
-            .map(describe::cost)
-            .unwrap_or_default();
-        let context = format!("context {:>3}k", worker.context_tokens / 1000);
-        Row::new([
-            format!(" {}", worker.item),
-            state,
-            context,
-            cost,
-            one_line(worker.action.as_deref().unwrap_or_default(), width.saturating_sub(43).max(8)),
-        ])
-    });
-    frame.render_widget(
-        Table::new(rows, [Length(10), Length(10), Length(12), Length(7), Fill(1)])
-            .block(section(&format!("Workers: {}", scene.workers.len()))),
-        b,
-    );
+    let mut section =
+        Section::new(frame.buffer_mut(), b, &format!("Workers: {}", scene.workers.len()));
+    for worker in scene.workers.iter().take(section.room()) {
+        let view = scene.items.iter().find(|view| view.id == worker.item);
+        let action = worker.action.as_deref().unwrap_or_default();
+        let plain = Style::new();
+        section.row(&[
+            (&format!(" {}", worker.item), 10, plain),
+            (if worker.quiet { "silent" } else { worker.state.name() }, 10, plain),
+            (&format!("context {:>3}k", worker.context_tokens / 1000), 12, plain),
+            (&view.map(describe::cost).unwrap_or_default(), 7, plain),
+            (&one_line(action, width.saturating_sub(43).max(8)), REST, plain),
+        ]);
+    }
 
-    let lines = needs.iter().map(|view| {
+    let mut section = Section::new(frame.buffer_mut(), c, "Inbox");
+    for view in needs.iter().take(section.room()) {
         let key = view
             .question
             .as_ref()
             .map_or("Enter", |question| if question.approval { "y/n" } else { "r" });
-        Line::from(
-            one_line(
-                &format!("{} [{key}] {}", view.id, view.reason.as_deref().unwrap_or_default()),
-                width,
-            )
-            .yellow(),
-        )
-    });
-    frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()).block(section("Inbox")), c);
+        let line = format!("{} [{key}] {}", view.id, view.reason.as_deref().unwrap_or_default());
+        section.text(&one_line(&line, width), Style::new().yellow());
+    }
 
-    let shown = &scene.log[scene.log.len().saturating_sub(d.height.saturating_sub(1) as usize)..];
-    frame.render_widget(
-        Paragraph::new(shown.iter().map(|line| Line::from(line.as_str())).collect::<Vec<_>>())
-            .block(section("Log")),
-        d,
-    );
+    let mut section = Section::new(frame.buffer_mut(), d, "Log");
+    for line in &scene.log[scene.log.len().saturating_sub(section.room())..] {
+        section.text(line, Style::new());
+    }
+}
+
+fn item_row(section: &mut Section, view: &ItemView, is_chosen: bool, width: usize) {
+    let (step_width, bar_width) = if width >= 120 { (24, 16) } else { (12, 6) };
+    let colour = match view.status.as_str() {
+        "done" if !view.is_unverified() => Color::Green,
+        "done" | "waiting" => Color::Yellow,
+        "failed" | "stalled" => Color::Red,
+        "running" => Color::Cyan,
+        _ => Color::Reset,
+    };
+    let (status, step, passed) = match view.status.as_str() {
+        "done" if view.is_unverified() => ("unverified", "", view.steps),
+        "done" => (if view.merged { "merged" } else { "done" }, "", view.steps),
+        other if width >= 120 => {
+            (other, &*format!("{}/{}", view.stage, view.step), view.position - 1)
+        }
+        other => (other, &*view.step, view.position - 1),
+    };
+    let (mark, style) = if is_chosen { ('>', Style::new().bold()) } else { (' ', Style::new()) };
+    section.row(&[
+        (&format!("{mark}{}", view.id), 10, style),
+        (status, 10, style.fg(colour)),
+        (&bar(passed as f64 / view.steps as f64, bar_width), bar_width as u16, style),
+        (&one_line(step, step_width), step_width as u16, style),
+        (&describe::cost(view), 7, style),
+        (
+            &one_line(&view.title, width.saturating_sub(step_width + bar_width + 33).max(8)),
+            REST,
+            style,
+        ),
+    ]);
 }

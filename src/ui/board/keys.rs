@@ -7,6 +7,7 @@ use crate::daemon::protocol::ItemAction;
 use crate::engine::{ItemId, Reply};
 use crate::store::ItemView;
 
+const PAGE: usize = 10;
 const HELP: &str = "\
 ↑ ↓ k j   Choose an item. PgUp, PgDn, Home and End go further
 Enter     Show it in full
@@ -26,6 +27,8 @@ pub struct Controls {
     /// By its id, so that a list which moves never puts another item under a key.
     pub selected: Option<ItemId>,
     pub offset: usize,
+    /// The row that a key has asked for, which may not have been read yet.
+    pub moving_to: Option<usize>,
     pub mode: Mode,
     pub notice: Option<String>,
     /// The last text that was sent. It stays until that has worked.
@@ -71,6 +74,12 @@ pub enum Act {
 impl Controls {
     pub fn position(&self, scene: &Scene) -> Option<usize> {
         scene.items.iter().position(|view| Some(view.id) == self.selected)
+    }
+
+    /// Chooses an item of a scene that has just been read.
+    pub fn settle(&mut self, scene: &Scene) {
+        let row = self.moving_to.take().or(self.position(scene)).unwrap_or(self.offset);
+        self.selected = scene.items.get(row).or(scene.items.last()).map(|view| view.id);
     }
 
     pub fn paste(&mut self, pasted: &str) {
@@ -139,9 +148,8 @@ impl Controls {
                 Some(view),
             ) => return self.act_on(view, code),
             _ => {
-                let next =
-                    moved(position.unwrap_or(0), code, 10).min(scene.items.len().saturating_sub(1));
-                self.selected = scene.items.get(next).map(|view| view.id);
+                let next = moved(position.unwrap_or(0), code, PAGE);
+                self.moving_to = Some(next.min(scene.items.len() + PAGE));
             }
         }
         None

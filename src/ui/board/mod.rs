@@ -2,6 +2,7 @@
 
 mod draw;
 mod keys;
+mod rows;
 mod scene;
 #[cfg(test)]
 mod tests;
@@ -96,14 +97,12 @@ impl<'a> Board<'a> {
         &mut self,
         terminal: &mut Terminal<B>,
     ) -> Result<()> {
-        // Ten beyond the screen's end, so that a key can move there.
-        let rows = self.controls.offset + terminal.size()?.height as usize * 3 / 4 + 10;
+        let shown = (terminal.size()?.height as usize * 3 / 4).saturating_sub(3).max(1);
+        let rows = (self.controls.offset + shown).max(self.controls.moving_to.unwrap_or(0) + 1);
         let has_daemon = client::daemon_pid(&self.place.home).is_some();
         let scene = Scene::read(&self.store, self.project, rows, self.scene.take(), has_daemon)?;
         let scene = self.scene.insert(scene);
-        if self.controls.position(scene).is_none() {
-            self.controls.selected = scene.items.get(self.controls.offset).map(|view| view.id);
-        }
+        self.controls.settle(scene);
         let colours = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         terminal.draw(|frame| draw::draw(frame, scene, &mut self.controls, colours))?;
         Ok(())
@@ -269,9 +268,11 @@ impl<'a> Board<'a> {
                         .flatten()
                         .is_some_and(|view| ["queued", "running"].contains(&&*view.status))
                 });
-                for view in scene.items.iter().filter(|view| view.status == "running") {
-                    if self.views.insert(view.id) {
-                        split::open(self.place, view.id, pane).await?;
+                for id in scene.workers.iter().map(|worker| worker.item) {
+                    let is_running =
+                        self.store.item_view(id)?.is_some_and(|view| view.status == "running");
+                    if is_running && self.views.insert(id) {
+                        split::open(self.place, id, pane).await?;
                     }
                 }
             }

@@ -1,14 +1,30 @@
 //! Agent programs: how each is started, and its wire format as one event type.
 
 pub mod claude;
+pub mod other;
 pub mod scripted;
 
 use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::engine::{Outage, Quota, SessionId, Spend, TurnEnd};
+use crate::engine::{Outage, Quota, Report, SessionId, Spend, TurnEnd};
 use crate::host::environment::Variables;
+
+/// Turns what an agent's process prints into events.
+pub trait Adapter: Send {
+    fn read(&mut self, line: &str) -> Vec<Event>;
+
+    /// For an agent whose process ends with its turn: how that went. `None` is a crash.
+    fn exited(&mut self, _code: Option<i32>, _stderr: &str) -> Option<Ended> {
+        None
+    }
+
+    /// Whether it takes JSON messages for as long as it lives. Otherwise its stdin is one prompt.
+    fn is_resident(&self) -> bool {
+        false
+    }
+}
 
 /// All that is fixed for the life of an agent's process. A change here means a restart.
 #[derive(Debug, Clone, PartialEq)]
@@ -79,8 +95,8 @@ pub struct Ended {
     /// The ids of the prompts that the turn answered.
     pub prompts: Vec<String>,
     pub end: TurnEnd,
-    /// The cost of the whole session so far.
-    pub session_spend: Spend,
+    /// The cost of all that the process has done and resumed, if it says.
+    pub session_spend: Option<Spend>,
     /// Refused tool calls, each with its input.
     pub denied: Vec<(String, Value)>,
 }
@@ -104,6 +120,20 @@ pub struct Tokens {
     /// The part of `cache_write` that is kept for an hour, and costs more.
     pub cache_write_hour: u64,
     pub cache_read: u64,
+}
+
+/// The one schema for every step, with nothing in it that costs tokens and tells the agent nothing.
+pub fn report_schema() -> anyhow::Result<Value> {
+    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| {
+        (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    });
+    Ok(serde_json::to_value(settings.into_generator().into_root_schema_for::<Report>())?)
+}
+
+impl Ended {
+    pub fn with(end: TurnEnd) -> Ended {
+        Ended { prompts: Vec::new(), end, session_spend: None, denied: Vec::new() }
+    }
 }
 
 impl Tokens {

@@ -1,5 +1,6 @@
 //! `midwatch.yaml`, pipelines and task files, parsed into checked types.
 
+mod agents;
 pub mod detect;
 mod github;
 mod limits;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{Billing, Pipeline, Policy, Shipping, Step};
 use crate::problem::Problem;
+pub use agents::Agents;
 pub use github::{GitHub, Sources};
 pub use limits::{Budget, ContextLimit, Dollars, Duration, Timeouts};
 pub use notify::{Channel, Format, Notify, UserConfig, Webhook};
@@ -115,28 +117,6 @@ pub struct Sandbox {
     pub unix_sockets: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Agents {
-    pub claude: Claude,
-    /// Stands in for every model, in the demo, tests and benchmarks.
-    pub scripted: Option<Scripted>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Claude {
-    pub command: String,
-    /// Bill `ANTHROPIC_API_KEY` even when a subscription is logged in.
-    pub use_api_key: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Scripted {
-    pub script: PathBuf,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Layout {
@@ -182,12 +162,6 @@ impl Default for Config {
     }
 }
 
-impl Default for Claude {
-    fn default() -> Claude {
-        Claude { command: "claude".into(), use_api_key: false }
-    }
-}
-
 impl Config {
     /// `root` is the project's folder, and only names the file in messages.
     pub fn parse(text: &str, root: &Path) -> Result<Config, Problem> {
@@ -222,11 +196,13 @@ impl Config {
             self.build_pipeline(&self.pipeline)?;
         }
         self.pipelines.keys().try_for_each(|name| self.build_pipeline(name).map(drop))?;
-        self.check_team()
+        self.check_agents().and_then(|()| self.check_team())
     }
 
     pub fn build_pipeline(&self, name: &str) -> Result<Pipeline, Problem> {
-        pipelines::build(name, &self.pipelines)
+        let mut pipeline = pipelines::build(name, &self.pipelines)?;
+        pipeline.steps.iter_mut().for_each(|step| self.agents.assign(step));
+        Ok(pipeline)
     }
 
     /// Of every pipeline.
@@ -262,6 +238,7 @@ impl Config {
             },
             has_playbook: false,
             team: Default::default(),
+            agents: Default::default(),
             has_sources: self.sources.label.is_some()
                 || self.sources.todos
                 || self.sources.failing_checks,

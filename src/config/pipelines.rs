@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Duration;
 use super::yaml::{self, TextOr};
-use crate::engine::{AgentStep, Builtin, Pipeline, Purpose, Size, Step, StepKind};
+use crate::engine::{AgentName, AgentStep, Builtin, Pipeline, Purpose, Size, Step, StepKind};
 use crate::problem::Problem;
 
 type Entries = BTreeMap<String, Vec<TextOr<StepEntry>>>;
@@ -39,6 +39,8 @@ pub struct StepEntry {
     model: Option<String>,
     skill: Option<String>,
     session: Option<String>,
+    #[serde(default)]
+    agents: Vec<AgentName>,
     command: Option<String>,
     builtin: Option<Builtin>,
     wait: Option<Duration>,
@@ -48,6 +50,13 @@ pub struct StepEntry {
 
 fn embedded<T: serde::de::DeserializeOwned>(text: &str) -> T {
     yaml::parse(text, Path::new("defaults")).expect("the tests parse every embedded default")
+}
+
+pub fn agents(entry: &TextOr<StepEntry>) -> &[AgentName] {
+    match entry {
+        TextOr::Text(_) => &[],
+        TextOr::Full(entry) => &entry.agents,
+    }
 }
 
 pub fn is_built_in(name: &str) -> bool {
@@ -124,6 +133,9 @@ fn step(entry: &StepEntry, all: &[StepEntry], earlier: &[Step]) -> Result<Step, 
         return Err(Problem::new("it is listed twice", "give one of them another name"));
     }
     let kind = kind(entry, stage)?;
+    if !entry.agents.is_empty() && !matches!(kind, StepKind::Agent(_)) {
+        return Err(Problem::new("it has `agents`, but no prompt for them", "remove `agents`"));
+    }
     let skip = entry.skip.clone().unwrap_or_default();
     if kind == StepKind::Builtin(Builtin::Ship)
         && (earlier.len() + 1 < all.len() || !skip.is_empty())
@@ -158,6 +170,7 @@ fn kind(entry: &StepEntry, stage: &str) -> Result<StepKind, Problem> {
                 prompt: prompt.trim().into(),
                 model: entry.model.clone().unwrap_or_else(|| "sonnet".into()),
                 skill: entry.skill.clone(),
+                agents: entry.agents.clone(),
                 // A name with a slash is no stage's, so nothing shares a review's session.
                 session: match purpose {
                     Purpose::Review => entry.name.clone(),

@@ -194,6 +194,7 @@ fn turn(item: &Item, prompt: String, site: &Site) -> Result<Turn> {
     let permit = item.worker.as_ref().and_then(|worker| worker.permit.as_ref());
     let time_limit = item.spec.timeout.unwrap_or(site.config.timeouts.step.0);
     Ok(Turn {
+        agent: item.agent(),
         prompt,
         session: item.session().cloned(),
         model: item.model().context("the step has no model")?.into(),
@@ -204,7 +205,8 @@ fn turn(item: &Item, prompt: String, site: &Site) -> Result<Turn> {
         time_left: (time_limit - item.worked).try_into().unwrap_or_default(),
         silence: site.config.timeouts.silence.std(),
         allowance: permit.context("the turn has no permit")?.allowance,
-        hand_over_at: item.role().is_none().then(|| site.config.context.hand_over_at()),
+        hand_over_at: (item.role().is_none() && item.agent().is_claude())
+            .then(|| site.config.context.hand_over_at()),
         told: item.told.len(),
         grant: item.grant.clone(),
         task_tokens: item.spec.task.len() as u64 / 3,

@@ -93,7 +93,8 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site, run: &Run) -> Result<Stri
     let values = json!({
         "brief": brief,
         "base": branch.base.commit,
-        "sandboxed": site.config.permissions == Profile::Sandbox,
+        "sandboxed": site.config.permissions == Profile::Sandbox || !item.agent().is_claude(),
+        "how_to_report": crate::agent::other::how_to_report(item.agent())?,
         "task": if brief { &*item.spec.task } else { "" },
         "acceptance": item.acceptance,
         // A reviewer judges the diff, and not its author's account of it.
@@ -103,7 +104,7 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site, run: &Run) -> Result<Stri
         "decisions": if reviews { item.choices() } else { Vec::new() },
         "playbook": chapters.collect::<Vec<_>>(),
         "instructions": step.prompt,
-        "skill": step.skill.as_ref().and_then(|skill| site.captured.carried.skill(skill)),
+        "skill": step.skill.as_ref().filter(|_| item.agent().is_claude()).and_then(|skill| site.captured.carried.skill(skill)),
         "purpose": step.purpose,
         "changes_files": step.purpose.changes_files(),
         "checks": item.checks(&site.config.policy()),

@@ -1,8 +1,10 @@
-//! The account that all projects share, and what its workers' turns tell about it.
+//! The accounts that all projects share, and what their workers' turns tell about them.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allowance, Billing, Context, Cooldowns, Epoch, Event, Ledger, Outage, Quota, Spend};
+use super::{
+    AgentName, Allowance, Billing, Context, Cooldowns, Epoch, Event, Ledger, Outage, Quota, Spend,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Account {
@@ -13,6 +15,8 @@ pub struct Account {
 /// The terms on which a turn was let go.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Permit {
+    #[serde(default)]
+    pub agent: AgentName,
     pub epoch: Epoch,
     pub allowance: Allowance,
     /// Reckoned from token counts, until the turn's result gives the true figure.
@@ -34,7 +38,7 @@ impl Context<'_> {
         let billing = if self.item.worker.as_ref().is_some_and(|worker| worker.on_overage) {
             Billing::PerToken
         } else {
-            self.policy.billing
+            self.item.agent().billing(self.policy)
         };
         let now = self.now;
         self.account().ledger.spend(spend, billing, now);
@@ -45,9 +49,9 @@ impl Context<'_> {
         let model = self.item.model().unwrap_or_default().to_owned();
         let Some(permit) = &mut self.worker().permit else { return };
         permit.estimated += spend;
-        let began = permit.epoch;
+        let (agent, began) = (permit.agent, permit.epoch);
         let allows_overage = self.policy.budget.overage;
-        if self.account().cooldowns.served(&model, began, allows_overage) {
+        if self.account().cooldowns.served(agent, &model, began, allows_overage) {
             // This turn is as fresh as the lift that it caused, so its next refusal is news.
             let epoch = self.account.cooldowns.epoch;
             self.worker().permit.iter_mut().for_each(|permit| permit.epoch = epoch);
@@ -73,8 +77,10 @@ impl Context<'_> {
 
     /// The turn is over. If no result settled its cost, the estimate stands.
     pub(super) fn close_permit(&mut self, permit: Option<Permit>) {
-        let Some(Permit { estimated, charged: Spend { usd, tokens }, .. }) = permit else { return };
-        self.item.cost_estimated |= estimated.tokens > 0;
+        let Some(Permit { agent, estimated, charged: Spend { usd, tokens }, .. }) = permit else {
+            return;
+        };
+        self.item.cost_estimated |= estimated.tokens > 0 || !agent.is_claude() && tokens > 0;
         if usd > 0.0 {
             self.log(Event::Spent { usd, tokens, quota: self.account.ledger.quota });
         }

@@ -8,6 +8,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::AgentName;
+
 /// A limit can lift before its stated time.
 const PROBE_EVERY: SignedDuration = SignedDuration::from_mins(30);
 const LONGEST_BUSY_WAIT: SignedDuration = SignedDuration::from_mins(5);
@@ -15,6 +17,8 @@ const LONGEST_BUSY_WAIT: SignedDuration = SignedDuration::from_mins(5);
 /// Why the provider did not serve a request, in its own words.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
+    #[serde(default)]
+    pub agent: AgentName,
     pub cause: Cause,
     pub resets: Option<Timestamp>,
     /// The one family of models that it concerns, such as `opus`.
@@ -32,6 +36,8 @@ pub enum Cause {
     Busy,
     Login,
     Billing,
+    /// An agent other than Claude is missing, or fails in a way that is not known.
+    Unusable,
 }
 
 /// Counts changes to the cooldowns. A request carries the count from when it began, which tells
@@ -57,10 +63,11 @@ pub struct Cooldowns {
 }
 
 impl Outage {
-    /// Whether waiting alone may never end it.
+    /// Whether it holds work up, and waiting alone may never end it.
     pub fn needs_person(&self) -> bool {
         match self.cause {
-            Cause::Login | Cause::Billing => true,
+            _ if !self.agent.is_claude() => false,
+            Cause::Login | Cause::Billing | Cause::Unusable => true,
             Cause::UsageLimit => self.resets.is_none(),
             Cause::Overage | Cause::Busy => false,
         }
@@ -78,26 +85,36 @@ impl Outage {
                 "more work would be paid overage, which `budget.overage` does not allow"
             }
             Cause::Busy => "the API is busy or out of reach",
+            Cause::Login if !self.agent.is_claude() => "the login does not work",
+            Cause::Unusable => "it cannot be used",
             Cause::Login => "the login does not work; run `claude auth login`",
             Cause::Billing => "the account cannot be billed",
         };
-        if self.message.is_empty() { what.into() } else { format!("{what} ({})", self.message) }
+        let whose =
+            if self.agent.is_claude() { String::new() } else { format!("{}: ", self.agent.name()) };
+        if self.message.is_empty() {
+            whose + what
+        } else {
+            format!("{whose}{what} ({})", self.message)
+        }
     }
 }
 
 impl Cooldown {
     /// True once for each. A busy API is news only when it has stayed so for about two minutes.
     pub(super) fn is_worth_telling(&self) -> bool {
-        self.renewals == if self.outage.cause == Cause::Busy { 6 } else { 0 }
+        self.outage.agent.is_claude()
+            && self.renewals == if self.outage.cause == Cause::Busy { 6 } else { 0 }
     }
 
-    pub fn covers(&self, model: &str) -> bool {
-        self.outage.model.as_ref().is_none_or(|family| model.to_lowercase().contains(family))
+    pub fn covers(&self, agent: AgentName, model: &str) -> bool {
+        self.outage.agent == agent
+            && self.outage.model.as_ref().is_none_or(|family| model.to_lowercase().contains(family))
     }
 
     /// Whether a request that began in epoch `began` is a test of this cooldown.
-    pub fn is_tested_by(&self, model: &str, began: Epoch) -> bool {
-        self.covers(model) && began >= self.changed
+    pub fn is_tested_by(&self, agent: AgentName, model: &str, began: Epoch) -> bool {
+        self.covers(agent, model) && began >= self.changed
     }
 }
 
@@ -110,7 +127,9 @@ impl Cooldowns {
         padding: SignedDuration,
         now: Timestamp,
     ) -> Option<(&Cooldown, bool)> {
-        let position = self.active.iter().position(|known| known.outage.model == outage.model);
+        let position = self.active.iter().position(|known| {
+            known.outage.agent == outage.agent && known.outage.model == outage.model
+        });
         let changed = position.map_or(self.last_lifted, |position| self.active[position].changed);
         // Trying again to be sure would be paid for, so overage counts however old the request is.
         let costly = outage.cause == Cause::Overage
@@ -134,11 +153,17 @@ impl Cooldowns {
     }
 
     /// A request was served. Returns whether that lifted anything.
-    pub fn served(&mut self, model: &str, began: Epoch, allows_overage: bool) -> bool {
+    pub fn served(
+        &mut self,
+        agent: AgentName,
+        model: &str,
+        began: Epoch,
+        allows_overage: bool,
+    ) -> bool {
         let lifted = self
             .active
             .extract_if(.., |cooldown| {
-                cooldown.is_tested_by(model, began) && cooldown.outage.holds(allows_overage)
+                cooldown.is_tested_by(agent, model, began) && cooldown.outage.holds(allows_overage)
             })
             .count()
             > 0;
@@ -162,7 +187,9 @@ fn back_off(cause: Cause, renewals: u32, now: Timestamp) -> SignedDuration {
         |first: i64, factor: i64| SignedDuration::from_secs(first * factor.pow(renewals.min(10)));
     let wait = match cause {
         Cause::Busy => seconds(2, 2).min(LONGEST_BUSY_WAIT),
-        Cause::UsageLimit | Cause::Login | Cause::Billing => seconds(5, 3).min(PROBE_EVERY),
+        Cause::UsageLimit | Cause::Login | Cause::Billing | Cause::Unusable => {
+            seconds(5, 3).min(PROBE_EVERY)
+        }
         Cause::Overage => PROBE_EVERY,
     };
     let mut hasher = DefaultHasher::new();

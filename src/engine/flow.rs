@@ -64,6 +64,7 @@ impl Context<'_> {
                 if self.item.held.take().is_some() {
                     self.log(Event::Released);
                 }
+                self.give_turn_to(permit.agent);
                 self.order(Order::Turn);
                 self.worker().permit = Some(permit);
             }

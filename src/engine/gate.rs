@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::budget::is_used_up;
-use super::{Allowance, Billing, Cooldown, Held, Item, Permit, Spend, State};
+use super::{AgentName, Allowance, Billing, Cooldown, Held, Item, Permit, Spend, State};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Gate {
@@ -22,8 +22,9 @@ impl State {
             return Gate::ItemBudget;
         }
         let allows_overage = self.projects[&item.project].policy.budget.overage;
+        let agent = self.agent_for(item, now);
         let holding = self
-            .holding(item.model().unwrap_or_default(), now)
+            .holding(agent, item.model().unwrap_or_default(), now)
             .filter(|cooldown| cooldown.outage.holds(allows_overage));
         if let Some(cooldown) = holding.min_by_key(|cooldown| cooldown.outage.model.is_some()) {
             let held =
@@ -34,8 +35,9 @@ impl State {
                 Gate::Shut(held)
             };
         }
-        match self.share_of_what_is_left(item, now) {
+        match self.share_of_what_is_left(item, agent, now) {
             Ok(allowance) => Gate::Open(Permit {
+                agent,
                 epoch: self.account.cooldowns.epoch,
                 allowance: Allowance { usd: allowance.usd.min(item_left), ..allowance },
                 estimated: Spend::default(),
@@ -48,6 +50,7 @@ impl State {
     /// The cooldowns on this model whose probe is not due, or is out already.
     pub(super) fn holding<'a>(
         &'a self,
+        agent: AgentName,
         model: &'a str,
         now: Timestamp,
     ) -> impl Iterator<Item = &'a Cooldown> {
@@ -55,12 +58,16 @@ impl State {
             let answers = |item: &Item| item.worker.as_ref().is_some_and(|worker| !worker.quiet);
             self.permits().any(|(item, permit)| {
                 answers(item)
-                    && cooldown.is_tested_by(item.model().unwrap_or_default(), permit.epoch)
+                    && cooldown.is_tested_by(
+                        permit.agent,
+                        item.model().unwrap_or_default(),
+                        permit.epoch,
+                    )
             })
         };
         let active = self.account.cooldowns.active.iter();
         active.filter(move |cooldown| {
-            cooldown.covers(model) && (now < cooldown.probe_at || is_probed(cooldown))
+            cooldown.covers(agent, model) && (now < cooldown.probe_at || is_probed(cooldown))
         })
     }
 
@@ -69,18 +76,25 @@ impl State {
     }
 
     /// Turns that run side by side never hold more between them than the account has left.
-    fn share_of_what_is_left(&self, item: &Item, now: Timestamp) -> Result<Allowance, Held> {
+    fn share_of_what_is_left(
+        &self,
+        item: &Item,
+        agent: AgentName,
+        now: Timestamp,
+    ) -> Result<Allowance, Held> {
         let project = &self.projects[&item.project];
         let on_overage = item.worker.as_ref().is_some_and(|worker| worker.on_overage);
-        let billing = if on_overage { Billing::PerToken } else { project.policy.billing };
+        let billing = if on_overage { Billing::PerToken } else { agent.billing(&project.policy) };
         let all = self.account.ledger.available(
             &project.policy.budget,
             billing,
             project.run.deadline,
             now,
         )?;
-        let billed =
-            |item: &Item| self.projects[&item.project].policy.billing == project.policy.billing;
+        let billed = |item: &Item| {
+            item.agent().billing(&self.projects[&item.project].policy)
+                == agent.billing(&project.policy)
+        };
         let unspent = self
             .permits()
             .filter(|(item, _)| billed(item))

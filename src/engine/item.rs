@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Audience, Call, Chain, CheckResult, Continuation, Decision, Effort, Ending, FollowUp,
-    Gathering, Go, HandOver, Held, ItemId, Landing, Pipeline, Policy, ProjectId, Pull, Purpose,
-    Question, Report, SessionId, Size, Spend, Status, Step, Survey, Unfinished, WaitingOn, Worker,
+    AgentName, Audience, Call, Chain, CheckResult, Continuation, Decision, Effort, Ending,
+    FollowUp, Gathering, Go, HandOver, Held, ItemId, Landing, Pipeline, Policy, ProjectId, Pull,
+    Purpose, Question, Report, SessionId, Size, Spend, Status, Step, Survey, Unfinished, WaitingOn,
+    Worker,
 };
 
 /// What the user asked for. It never changes.
@@ -138,6 +139,8 @@ pub struct Item {
     pub feedback: Option<String>,
     /// Sessions by their name in the pipeline.
     pub sessions: BTreeMap<String, SessionId>,
+    /// By the same names. One that is absent is Claude's.
+    pub session_agents: BTreeMap<String, AgentName>,
 
     pub branch: Option<Branch>,
     pub green: Option<Green>,
@@ -356,7 +359,7 @@ impl Item {
 
     /// The decisions about the work itself, without those about scheduling it.
     pub fn choices(&self) -> Vec<&(String, Decision)> {
-        let routine = ["skip", "yield", "acceptance-from-task"];
+        let routine = ["skip", "yield", "acceptance-from-task", "agent"];
         self.decisions.iter().filter(|(_, decision)| !routine.contains(&&*decision.chose)).collect()
     }
 

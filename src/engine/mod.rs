@@ -4,6 +4,7 @@
 //! so it commits with the change that caused it, and a restarted daemon finds it again.
 
 mod account;
+mod agents;
 mod budget;
 mod chain;
 mod command;
@@ -44,6 +45,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 pub use account::{Account, Permit};
+pub use agents::AgentName;
 pub use budget::{Allowance, Billing, Budget, Held, Ledger, Quota, Spend, Usage};
 pub use chain::{Audience, Chain, FollowUp, Gathering, Thread};
 pub use command::{After, Command, NewItem, Refusal};

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::Size;
+use super::{AgentName, Size};
 
 /// Model aliases, from the cheapest up.
 const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
@@ -43,6 +43,9 @@ pub struct AgentStep {
     pub skill: Option<String>,
     /// Steps with the same name here share a session.
     pub session: String,
+    /// Those that are asked before Claude, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<AgentName>,
 }
 
 /// What midwatch does with an agent step's report and files.
@@ -94,6 +97,7 @@ impl Pipeline {
             model: model.into(),
             skill: None,
             session,
+            agents: Vec::new(),
         });
         Pipeline {
             name: name.clone(),

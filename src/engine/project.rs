@@ -1,11 +1,11 @@
 //! What the engine knows about a project.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Billing, Budget, Look, Outbox, RoleState, Routing, Team};
+use super::{AgentName, Billing, Budget, Look, Outbox, RoleState, Routing, Team};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Project {
@@ -76,6 +76,8 @@ pub struct Policy {
     pub has_playbook: bool,
     pub look_every: SignedDuration,
     pub team: Team,
+    /// The other agents that the config names now, and that can be used here.
+    pub agents: BTreeSet<AgentName>,
 }
 
 /// Which items ship as pull requests, and on what terms those are merged.

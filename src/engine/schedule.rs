@@ -176,7 +176,8 @@ impl State {
 
     pub(super) fn is_model_held(&self, item: &Item, now: Timestamp) -> bool {
         item.model().is_some_and(|model| {
-            self.holding(model, now).any(|cooldown| cooldown.outage.model.is_some())
+            self.holding(self.agent_for(item, now), model, now)
+                .any(|cooldown| cooldown.outage.model.is_some())
         })
     }
 

@@ -133,6 +133,10 @@ pub fn named(all: &Variables, names: &str) -> Variables {
         .collect()
 }
 
+pub fn zone(variables: &Variables) -> TimeZone {
+    variables.get("TZ").and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system)
+}
+
 pub fn is_secret(name: &str) -> bool {
     name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word))
 }
@@ -159,10 +163,7 @@ impl Environment {
     }
 
     pub fn zone(&self) -> TimeZone {
-        self.tools
-            .get("TZ")
-            .and_then(|name| TimeZone::get(name).ok())
-            .unwrap_or_else(TimeZone::system)
+        zone(&self.tools)
     }
 
     pub fn user_home(&self) -> PathBuf {

@@ -1,7 +1,7 @@
 //! Small file operations that must be private, atomic or exclusive.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -33,6 +33,23 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
         anyhow::Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_script(path: &Path, script: &str) -> Result<()> {
+    replace(path, format!("#!/bin/sh\n{script}\n"))?;
+    Ok(std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?)
+}
+
+/// The start of a file that an agent wrote, and could have made a link to something hidden, or a pipe.
+pub fn read_plain(path: &Path, limit: u64) -> Option<String> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
+        .open(path)
+        .ok()?;
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

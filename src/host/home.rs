@@ -142,6 +142,11 @@ impl Home {
         self.root.join("worktrees").join(&key.0)
     }
 
+    /// What other agents keep for each item, such as their sessions. It is hidden from commands.
+    pub fn agents(&self) -> PathBuf {
+        self.root.join("agents")
+    }
+
     /// Holds a role's memory file.
     pub fn role(&self, key: &ItemKey) -> PathBuf {
         self.root.join("roles").join(&key.0)

@@ -34,13 +34,21 @@ pub enum Network {
     Closed,
 }
 
-impl Confinement {
-    pub fn forward_arguments(&self) -> Vec<String> {
-        ["forward".into()]
-            .into_iter()
-            .chain(self.ports.iter().map(|port| format!("--port={port}")))
-            .collect()
-    }
+pub fn forward_arguments(ports: &[u16]) -> Vec<String> {
+    ["forward".into()]
+        .into_iter()
+        .chain(ports.iter().map(|port| format!("--port={port}")))
+        .collect()
+}
+
+/// A command's program and arguments.
+pub fn words(command: &Command) -> Vec<String> {
+    let command = command.as_std();
+    [command.get_program()]
+        .into_iter()
+        .chain(command.get_args())
+        .map(|word| word.to_string_lossy().into())
+        .collect()
 }
 
 /// Runs a command in the sandbox, since having the programs does not mean that they work.
@@ -61,8 +69,7 @@ pub async fn try_out(variables: &Variables, folder: &Path) -> Result<()> {
 
 #[cfg(target_os = "linux")]
 impl Confinement {
-    /// A command that runs `script` in the sandbox. Its stdin is taken.
-    pub fn shell(&self, script: &str, network: Network) -> Result<Command> {
+    fn mounts(&self, network: Network) -> Command {
         let mut command = Command::new("bwrap");
         command.args(["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]);
         command.args(["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]);
@@ -82,21 +89,29 @@ impl Confinement {
                 command.args(["--ro-bind", "/dev/null"]).arg(path);
             }
         }
+        command
+    }
+
+    /// A command that runs its further arguments in the sandbox, and passes its stdin on.
+    pub fn wrapper(&self, network: Network) -> Result<Command> {
+        let mut command = self.mounts(network);
+        // The forwarder needs sockets itself, so it puts the filter on the command alone.
+        command.args(["--as-pid-1", "--"]).arg(process::own_program()?);
+        let ports = if network == Network::Closed { &self.ports[..] } else { &[] };
+        command.args(forward_arguments(ports)).arg("--sockets").arg(&self.relays);
+        command.args((!self.unix_sockets).then_some("--seal")).arg("--");
+        Ok(command)
+    }
+
+    /// A command that runs `script` in the sandbox. Its stdin is taken.
+    pub fn shell(&self, script: &str, network: Network) -> Result<Command> {
         let forwards = network == Network::Closed && !self.ports.is_empty();
-        if forwards {
-            // The forwarder needs sockets itself, so it puts the filter on the command alone.
-            command
-                .args(["--as-pid-1", "--"])
-                .arg(process::own_program()?)
-                .stdin(std::process::Stdio::null());
-            command.args(self.forward_arguments()).arg("--sockets").arg(&self.relays);
-            command.args((!self.unix_sockets).then_some("--seal"));
-        } else if self.unix_sockets {
-            command.stdin(std::process::Stdio::null());
-        } else {
+        let mut command = if forwards { self.wrapper(network)? } else { self.mounts(network) };
+        command.stdin(std::process::Stdio::null());
+        if !forwards && !self.unix_sockets {
             command.args(["--seccomp", "0"]).stdin(as_pipe(no_unix_sockets()?)?);
         }
-        command.args(["--", "/bin/sh", "-c"]).arg(format!("exec </dev/null; {script}"));
+        command.args(["/bin/sh", "-c"]).arg(format!("exec </dev/null; {script}"));
         Ok(command)
     }
 }
@@ -154,6 +169,13 @@ fn as_pipe(filter: seccompiler::BpfProgram) -> Result<std::io::PipeReader> {
 impl Confinement {
     /// A command that runs `script` in the sandbox. Its stdin is taken.
     pub fn shell(&self, script: &str, network: Network) -> Result<Command> {
+        let mut command = self.wrapper(network)?;
+        command.args(["/bin/sh", "-c", script]).stdin(std::process::Stdio::null());
+        Ok(command)
+    }
+
+    /// A command that runs its further arguments in the sandbox, and passes its stdin on.
+    pub fn wrapper(&self, network: Network) -> Result<Command> {
         let mut command = Command::new("/usr/bin/sandbox-exec");
         // Later rules win.
         let mut profile = String::from(
@@ -181,7 +203,7 @@ impl Confinement {
             command.arg("-D").arg(format!("P{number}={}", path.display()));
             profile += &format!(r#"({rule} (subpath (param "P{number}")))"#);
         }
-        command.args(["-p", &profile, "/bin/sh", "-c", script]).stdin(std::process::Stdio::null());
+        command.args(["-p", &profile]);
         Ok(command)
     }
 }

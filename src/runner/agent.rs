@@ -1,10 +1,11 @@
-//! A resident agent process and its pipes.
+//! An agent's process and its pipes.
 
+use std::collections::VecDeque;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use jiff::tz::TimeZone;
+
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -14,7 +15,7 @@ use tokio::task::JoinHandle;
 
 use super::protocol::Turn;
 use crate::agent::claude::wire;
-use crate::agent::{Event, Invocation};
+use crate::agent::{Adapter, Event, Invocation};
 use crate::engine::{SessionId, Spend};
 use crate::host::lines;
 use crate::host::process::{self, LAUNCH_VARIABLE};
@@ -37,9 +38,12 @@ pub struct Agent {
     /// How much dearer the last turn was than the price table said.
     pub price_scale: f64,
     pub has_spoken: bool,
+    pub adapter: Box<dyn Adapter>,
     child: Child,
-    input: mpsc::UnboundedSender<Value>,
-    events: mpsc::Receiver<Event>,
+    /// Absent once an agent that is not resident has had its prompt.
+    input: Option<mpsc::UnboundedSender<String>>,
+    lines: mpsc::Receiver<String>,
+    events: VecDeque<Event>,
     stderr: JoinHandle<String>,
 }
 
@@ -48,14 +52,26 @@ pub struct Exit {
     /// It refused to go on, and said why. Otherwise it was killed or crashed.
     pub deliberate: bool,
     pub account: String,
+    /// How the turn went, if the process was meant to end with it.
+    pub ended: Option<crate::agent::Ended>,
 }
 
 impl Agent {
-    pub fn spawn(invocation: Invocation, turn: &Turn, mark: &str) -> Result<Agent> {
+    pub fn spawn(
+        invocation: Invocation,
+        adapter: Box<dyn Adapter>,
+        turn: &Turn,
+        mark: &str,
+    ) -> Result<Agent> {
         let (model, session) = (&turn.model, turn.session.clone());
         let mut command = Command::new(&invocation.program);
-        command.args(&invocation.arguments).args(["--model", model]);
-        command.args(session.iter().flat_map(|session| ["--resume", &session.0]));
+        command.args(&invocation.arguments);
+        // These two can change while it lives, so they are no part of its invocation.
+        if adapter.is_resident() {
+            command
+                .args(["--model", model])
+                .args(session.iter().flat_map(|session| ["--resume", &session.0]));
+        }
         command.env_clear().envs(&invocation.variables).env(LAUNCH_VARIABLE, mark);
         command.current_dir(&invocation.folder).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -66,10 +82,9 @@ impl Agent {
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stdin, stdout), stderr) = pipes.context("the agent has no pipes")?;
         let (input, to_write) = mpsc::unbounded_channel();
-        let (found, events) = mpsc::channel(64);
+        let (found, lines) = mpsc::channel(4);
         tokio::spawn(write(stdin, to_write));
-        let zone = invocation.variables.get("TZ").and_then(|name| TimeZone::get(name).ok());
-        tokio::spawn(read(stdout, wire::Reader::new(zone.unwrap_or_else(TimeZone::system)), found));
+        tokio::spawn(read(stdout, found));
         let stderr = tokio::spawn(last_words(stderr));
         Ok(Agent {
             invocation,
@@ -79,9 +94,11 @@ impl Agent {
             compacts_at: None,
             price_scale: 1.0,
             has_spoken: false,
+            adapter,
             child,
-            input,
-            events,
+            input: Some(input),
+            lines,
+            events: VecDeque::new(),
             stderr,
         })
     }
@@ -94,21 +111,33 @@ impl Agent {
         matches!(self.child.try_wait(), Ok(None))
     }
 
+    pub fn prompt(&mut self, id: &str, text: String) {
+        if self.adapter.is_resident() {
+            self.send(wire::prompt(id, &text));
+        } else if let Some(input) = self.input.take() {
+            input.send(text).ok();
+        }
+    }
+
     /// A closed pipe shows as the end of the events.
     pub fn send(&self, message: Value) {
-        self.input.send(message).ok();
+        self.input.iter().for_each(|input| _ = input.send(format!("{message}\n")));
     }
 
     /// `None` once the process has ended.
     pub async fn next(&mut self) -> Option<Event> {
-        tokio::select! {
-            biased;
-            event = self.events.recv() => event,
-            // Something that it started may hold the pipe open.
-            _ = self.child.wait() => {
-                tokio::time::timeout(Duration::from_millis(100), self.events.recv()).await.ok().flatten()
-            }
+        while self.events.is_empty() {
+            let line = tokio::select! {
+                biased;
+                line = self.lines.recv() => line,
+                // Something that it started may hold the pipe open.
+                _ = self.child.wait() => {
+                    tokio::time::timeout(Duration::from_millis(100), self.lines.recv()).await.ok().flatten()
+                }
+            };
+            self.events.extend(self.adapter.read(&line?));
         }
+        self.events.pop_front()
     }
 
     pub async fn exit(&mut self) -> Exit {
@@ -117,6 +146,7 @@ impl Agent {
         let said = said.ok().and_then(Result::ok).unwrap_or_default();
         let how = status.map_or("closed its output".into(), |status| format!("ended ({status})"));
         Exit {
+            ended: self.adapter.exited(status.and_then(|status| status.code()), &said),
             deliberate: status.is_some_and(|status| status.code() == Some(1)) && !said.is_empty(),
             account: format!("the agent {how} {}", text::one_line(&said, 600)).trim().into(),
         }
@@ -133,21 +163,17 @@ impl Agent {
     }
 }
 
-async fn write(mut stdin: ChildStdin, mut messages: mpsc::UnboundedReceiver<Value>) {
+async fn write(mut stdin: ChildStdin, mut messages: mpsc::UnboundedReceiver<String>) {
     while let Some(message) = messages.recv().await
-        && stdin.write_all(format!("{message}\n").as_bytes()).await.is_ok()
+        && stdin.write_all(message.as_bytes()).await.is_ok()
     {}
 }
 
-async fn read(stdout: ChildStdout, mut reader: wire::Reader, found: mpsc::Sender<Event>) {
+async fn read(stdout: ChildStdout, found: mpsc::Sender<String>) {
     let mut stdout = BufReader::new(stdout);
-    while let Ok(Some(line)) = lines::next(&mut stdout, MAX_LINE_BYTES).await {
-        for event in reader.read(&line) {
-            if found.send(event).await.is_err() {
-                return;
-            }
-        }
-    }
+    while let Ok(Some(line)) = lines::next(&mut stdout, MAX_LINE_BYTES).await
+        && found.send(line).await.is_ok()
+    {}
 }
 
 async fn last_words(stderr: ChildStderr) -> String {

@@ -10,7 +10,7 @@ use crate::host::home::Home;
 use crate::host::sandbox::Confinement;
 
 /// Under the user's home. `setup` has the network, and a commit can carry a file out too.
-const CREDENTIALS: [&str; 9] = [
+const CREDENTIALS: [&str; 11] = [
     ".ssh",
     ".gnupg",
     ".aws",
@@ -20,6 +20,8 @@ const CREDENTIALS: [&str; 9] = [
     ".config/gh",
     ".config/gcloud",
     ".git-credentials",
+    ".codex/auth.json",
+    ".gemini/oauth_creds.json",
 ];
 
 impl Runner {
@@ -45,7 +47,7 @@ impl Runner {
         let credentials = CREDENTIALS
             .iter()
             .map(|name| user_home.join(name))
-            .chain([login])
+            .chain([login, self.home.agents()])
             .chain(site.captured.user_file.clone());
         let mut hidden = vec![self.home.state(), Home::all_sockets()];
         hidden.extend(credentials.filter(|path| is_hidden(path)));

@@ -1,5 +1,6 @@
 //! What the daemon tells a runner. The runner answers only through its spool.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::agent::claude::carry::Carried;
 use crate::config::playbook::Playbook;
 use crate::config::{Channel, Config, Notify, UserConfig};
 use crate::engine::{
-    Allowance, Billing, Call, Conflict, Effort, Ending, OrderId, SessionId, Snapshot,
+    AgentName, Allowance, Billing, Call, Conflict, Effort, Ending, OrderId, SessionId, Snapshot,
 };
 use crate::host::environment::{Environment, Variables, is_secret};
 use crate::host::files;
@@ -21,7 +22,7 @@ use crate::host::project::Location;
 
 /// Raised when daemon and runner would no longer understand each other. A runner that is sent
 /// another number finishes the job in hand and leaves, and the daemon starts a new one.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// All that the runner should be doing now. It may be sent any number of times.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -54,6 +55,8 @@ pub struct Site {
 pub struct Captured {
     pub environment: Environment,
     pub carried: Carried,
+    /// The other agents that can be used, each with the variables that log it in.
+    pub agents: BTreeMap<AgentName, Variables>,
     pub billing: Billing,
     pub user: UserConfig,
     pub user_file: Option<PathBuf>,
@@ -93,6 +96,7 @@ pub struct Commit {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Turn {
+    pub agent: AgentName,
     pub prompt: String,
     /// `None` asks for a fresh one.
     pub session: Option<SessionId>,
@@ -138,6 +142,12 @@ impl Site {
             self.notify().routing(self.captured.has_desktop, self.captured.environment.zone());
         crate::engine::Policy {
             billing: self.captured.billing,
+            agents: self
+                .config
+                .named_agents()
+                .into_iter()
+                .filter(|agent| self.captured.agents.contains_key(agent))
+                .collect(),
             team: self.config.team(&self.captured.environment.zone(), self.location.has_git()),
             notify,
             has_playbook: self
@@ -190,6 +200,7 @@ impl Site {
             [&environment.provider, &environment.registries, &environment.github, &self.config.env];
         let named = variables
             .into_iter()
+            .chain(self.captured.agents.values())
             .flatten()
             .filter(|(name, _)| is_secret(name))
             .map(|(_, value)| value.clone());

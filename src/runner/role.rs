@@ -1,7 +1,5 @@
 //! What is particular to a role's runner: its folders, its standing instructions and its memory.
 
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -80,17 +78,10 @@ impl Runner {
             ("last_summary", files::names_in(&folder).pop().map(|name| folder.join(name))),
         ];
         let read = |(tag, file): (&str, Option<PathBuf>)| {
-            // The agent could have made it a link to something hidden, or a pipe.
-            let file = std::fs::File::options()
-                .read(true)
-                .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
-                .open(file?)
-                .ok()?;
-            let mut bytes = Vec::new();
-            file.take(MEMORY_BYTES).read_to_end(&mut bytes).ok()?;
+            let text = files::read_plain(&file?, MEMORY_BYTES)?;
             Some(format!(
                 "\n<{tag} note=\"From your earlier sessions\">\n{}\n</{tag}>\n",
-                String::from_utf8_lossy(&bytes).trim()
+                text.trim()
             ))
         };
         sources.into_iter().filter_map(read).collect()

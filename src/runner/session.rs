@@ -1,4 +1,4 @@
-//! Gets the resident agent into the session, model and settings that a turn needs.
+//! Gets an agent into the session, model and settings that a turn needs.
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
@@ -9,10 +9,10 @@ use super::agent::Agent;
 use super::protocol::{Site, Turn};
 use super::watch::Watch;
 use crate::agent::claude::wire::{self, Control};
-use crate::agent::{Ended, Event, Invocation, claude};
-use crate::engine::{Record, Spend, TurnEnd};
-use crate::host::environment::find_program;
-use crate::host::process;
+use crate::agent::{Adapter, Ended, Event, Invocation, claude, other};
+use crate::engine::{Cause, Outage, Record, Spend, TurnEnd};
+use crate::host::environment::{self, find_program};
+use crate::host::{files, process};
 
 /// Why a turn ends other than by its prompt's result.
 pub(super) enum Cut {
@@ -38,6 +38,39 @@ pub(super) fn unconfirmed(why: String) -> Cut {
 impl Runner {
     pub(super) fn agent(&mut self) -> Result<&mut Agent> {
         self.agent.as_mut().context("no agent is running")
+    }
+
+    /// Returns the prompt as that agent needs it.
+    pub(super) async fn start_other(&mut self, site: &Site, turn: &Turn) -> Result<String, Cut> {
+        let started = async {
+            let private = self.home.agents().join(&self.key.0).join(turn.agent.name());
+            files::create_private_dir(&private)?;
+            let launch = other::Launch {
+                agent: turn.agent,
+                config: &site.config,
+                root: &site.location.root,
+                worktree: self.home.worktree(&self.key),
+                folder: self.folder(site),
+                private,
+                confinement: self.confinement(site),
+                tools: self.variables(site),
+                login: site.captured.agents.get(&turn.agent).context("it has no login")?,
+                session: turn.session.as_ref(),
+                effort: turn.effort,
+                prompt: &turn.prompt,
+            };
+            let other::Start { invocation, adapter, prompt } = launch.start()?;
+            self.spawn_agent(invocation, adapter, turn).await.map(|()| prompt)
+        };
+        started.await.map_err(|error| {
+            Cut::End(TurnEnd::Unavailable(Outage {
+                agent: turn.agent,
+                cause: Cause::Unusable,
+                resets: None,
+                model: None,
+                message: format!("{error:#}"),
+            }))
+        })
     }
 
     pub(super) async fn make_ready(
@@ -111,15 +144,11 @@ impl Runner {
         turn: &Turn,
         watch: &mut Watch<'_>,
     ) -> Result<(), Cut> {
-        if self.agent.is_some() {
-            self.end_agent().await?;
-        }
-        let (expected, mark) = (invocation.expected.clone(), process::mark(&self.launch, "agent"));
-        let agent = self.agent.insert(Agent::spawn(invocation, turn, &mark)?);
-        let pid = agent.pid().context("the agent has no pid")?;
-        // The agent gets no input until a successor could find it.
-        self.spool.record_agent(process::identify(pid))?;
-        self.out.record(&Record::AgentStarted { pid })?;
+        let (expected, reader) = (
+            invocation.expected.clone(),
+            wire::Reader::new(environment::zone(&invocation.variables)),
+        );
+        self.spawn_agent(invocation, Box::new(reader), turn).await?;
         let settings = self.ask(Control::GetSettings, watch).await?;
         if let Some(expected) = expected {
             expected.confirm_settings(&settings).map_err(unconfirmed)?;
@@ -129,6 +158,27 @@ impl Runner {
                 wire::session_spend(&self.ask(Control::GetUsage, watch).await?);
         }
         Ok(())
+    }
+
+    async fn spawn_agent(
+        &mut self,
+        invocation: Invocation,
+        adapter: Box<dyn Adapter>,
+        turn: &Turn,
+    ) -> Result<()> {
+        if self.agent.is_some() {
+            self.end_agent().await?;
+        }
+        let agent = self.agent.insert(Agent::spawn(
+            invocation,
+            adapter,
+            turn,
+            &process::mark(&self.launch, "agent"),
+        )?);
+        let pid = agent.pid().context("the agent has no pid")?;
+        // The agent gets no input until a successor could find it.
+        self.spool.record_agent(process::identify(pid))?;
+        self.out.record(&Record::AgentStarted { pid })
     }
 
     async fn ask(&mut self, control: Control<'_>, watch: &mut Watch<'_>) -> Result<Value, Cut> {
@@ -179,6 +229,10 @@ impl Runner {
             }
             None => {
                 let exit = agent.exit().await;
+                if let Some(ended) = exit.ended {
+                    watch.hear(&Event::Alive);
+                    return Ok(Event::Ended(ended));
+                }
                 if exit.deliberate && !agent.has_spoken {
                     return Err(anyhow!(exit.account).into());
                 }

@@ -13,7 +13,7 @@ use super::{Runner, stopped};
 use crate::agent::claude::wire::{self, Control};
 use crate::agent::{Ended, Event, Response};
 use crate::engine::{Cause, Outcome, Record, Spend, TurnEnd};
-use crate::host::clock;
+use crate::host::{clock, forward};
 use crate::text;
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
@@ -24,20 +24,30 @@ const WRAP_UP: &str = include_str!("../../defaults/wrap-up.md");
 impl Runner {
     pub(super) async fn turn(&mut self, site: &Site, turn: &Turn) -> Result<Option<Outcome>> {
         let heading = turn.prompt.lines().next().unwrap_or_default();
-        let who =
-            if site.config.agents.scripted.is_some() { "scripted agent" } else { &turn.model };
+        let who = match &site.config.agents.scripted {
+            _ if !turn.agent.is_claude() => turn.agent.name(),
+            Some(_) => "scripted agent",
+            None => &turn.model,
+        };
         self.out.show(Kind::Heading, &format!("{heading} ({who})"));
         let (prompt, told, mut watch) =
             (Uuid::new_v4().to_string(), self.told.clone(), Watch::new(turn));
         let mut prompted = false;
+        let ports = if turn.agent.is_claude() { &[][..] } else { &site.config.sandbox.ports };
+        let _relays = forward::serve(&self.home.relays(&self.key), ports)?;
         let work = async {
-            self.make_ready(site, turn, &mut watch).await?;
+            let text = if turn.agent.is_claude() {
+                self.make_ready(site, turn, &mut watch).await?;
+                turn.prompt.clone()
+            } else {
+                self.start_other(site, turn).await?
+            };
             let memory = if site.role.is_some() && turn.session.is_none() {
                 self.recollection()
             } else {
                 String::new()
             };
-            self.agent()?.send(wire::prompt(&prompt, &(turn.prompt.clone() + &memory)));
+            self.agent()?.prompt(&prompt, text + &memory);
             watch.unanswered.push(prompt.clone());
             prompted = true;
             tokio::select! {
@@ -60,7 +70,7 @@ impl Runner {
                 }
             }
             Ok(end) => (Ok(Some(end)), true),
-            Err(Cut::Interrupt(end)) if prompted => {
+            Err(Cut::Interrupt(end)) if prompted && turn.agent.is_claude() => {
                 match self.interrupt(&mut watch).await? {
                     // It had just finished.
                     Some(report @ TurnEnd::Report(_)) => (Ok(Some(report)), true),
@@ -78,6 +88,7 @@ impl Runner {
             self.out.show(Kind::Error, reason);
         }
         if !usable
+            || !turn.agent.is_claude()
             || watch.spoils_the_process()
             || !end.as_ref().is_ok_and(|end| end.as_ref().is_some_and(leaves_agent_sound))
         {
@@ -101,10 +112,12 @@ impl Runner {
     async fn follow(&mut self, watch: &mut Watch<'_>, enforce: bool) -> Result<TurnEnd, Cut> {
         let mut told = self.told.clone();
         told.mark_changed();
+        // Any other hears what was said in its next turn.
+        let is_resident = self.agent()?.adapter.is_resident();
         loop {
             let event = tokio::select! {
             biased;
-            Ok(()) = told.changed(), if enforce => { self.pass_on(watch)?; continue; }
+            Ok(()) = told.changed(), if enforce && is_resident => { self.pass_on(watch)?; continue; }
             event = self.next_event(watch) => event?,
             };
             match event {
@@ -121,6 +134,7 @@ impl Runner {
                     self.out.record(&Record::Quota { quota, overage })?
                 }
                 Event::Compacted(summary) => self.keep_summary(&summary)?,
+                Event::Said(text) if text.is_empty() => {}
                 Event::Said(text) => self.out.show(Kind::Said, &text),
                 Event::Notice(text) => self.out.show(Kind::Error, &text),
                 Event::Retrying(delay) => self
@@ -159,7 +173,7 @@ impl Runner {
                 Event::Ended(ended) => {
                     self.settle(&ended, watch)?;
                     let before = watch.unanswered.len();
-                    watch.unanswered.retain(|id| !ended.prompts.contains(id));
+                    watch.unanswered.retain(|id| is_resident && !ended.prompts.contains(id));
                     let went_well = matches!(ended.end, TurnEnd::Report(_) | TurnEnd::NoReport);
                     if watch.unanswered.is_empty() && went_well && watch.told > 0 {
                         self.out.note(&Record::Heard(watch.told))?;
@@ -237,14 +251,15 @@ impl Runner {
 
     fn settle(&mut self, ended: &Ended, watch: &Watch) -> Result<()> {
         let agent = self.agent()?;
-        let spend = ended.session_spend - agent.session_spend;
+        let Some(session_spend) = ended.session_spend else { return Ok(()) };
+        let spend = session_spend - agent.session_spend;
         if spend.usd > 0.0 && watch.estimated_usd() > 0.0 {
             // Prices change, and the CLI knows them better than the table does.
             agent.price_scale =
                 (agent.price_scale * spend.usd / watch.estimated_usd()).clamp(1.0, 20.0);
         }
         if spend.usd >= 0.0 && spend.tokens >= 0 {
-            agent.session_spend = ended.session_spend;
+            agent.session_spend = session_spend;
             self.out.note(&Record::Settled(spend))?;
         }
         for (tool, input) in &ended.denied {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::protocol::Turn;
 use crate::agent::claude::price;
 use crate::agent::{Event, Response, Tokens};
-use crate::engine::{Call, Outage, Quota, Spend, TurnEnd};
+use crate::engine::{AgentName, Call, Outage, Quota, Spend, TurnEnd};
 use crate::host::git::Staged;
 
 /// A running tool beats only every 30 seconds, and a new process needs time to start.
@@ -36,6 +36,8 @@ pub struct Watch<'a> {
     /// The last tool call was the report, which is about to end the turn.
     pub reporting: bool,
     responding: bool,
+    /// An agent that is not resident has said something, which may be its report.
+    is_answering: bool,
     tools_running: u32,
     /// Staging that began with the report, while the CLI was still ending the turn.
     pub staging: Option<JoinHandle<anyhow::Result<Staged>>>,
@@ -67,6 +69,7 @@ impl<'a> Watch<'a> {
             overage: None,
             reporting: false,
             responding: false,
+            is_answering: false,
             tools_running: 0,
             staging: None,
             calls_since_staging: 0,
@@ -81,8 +84,15 @@ impl<'a> Watch<'a> {
 
     /// The monotonic clock stands still while the machine sleeps, so sleep is never a hang.
     pub fn silent_at(&self) -> Instant {
-        let patience =
-            if self.patient { self.turn.silence.max(LEAST_PATIENCE) } else { self.turn.silence };
+        let patience = match self.turn.agent {
+            // These give no sign of life while they work, so only the time limits hold.
+            AgentName::Command => self.turn.time_left + LEAST_PATIENCE,
+            AgentName::Codex | AgentName::Gemini if self.tools_running > 0 => {
+                self.turn.time_left + LEAST_PATIENCE
+            }
+            _ if self.patient => self.turn.silence.max(LEAST_PATIENCE),
+            _ => self.turn.silence,
+        };
         self.heard + self.excused + patience
     }
 
@@ -112,13 +122,16 @@ impl<'a> Watch<'a> {
             }
             Event::ToolCall { is_report, .. } => {
                 (self.patient, self.reporting) = (true, *is_report);
-                self.tools_running += 1;
+                (self.tools_running, self.is_answering) = (self.tools_running + 1, false);
                 self.calls_since_staging += u32::from(self.staging.is_some());
             }
             Event::Response(response) if response.is_main => {
                 self.responding = !response.is_complete
             }
-            Event::Said(text) => self.last_said.clone_from(text),
+            Event::Said(text) => {
+                self.last_said.clone_from(text);
+                self.is_answering = !self.turn.agent.is_claude();
+            }
             Event::Alive | Event::Compacted(_) | Event::Response(_) => {}
         }
         (self.heard, self.excused) = (Instant::now(), Duration::ZERO);
@@ -161,7 +174,7 @@ impl<'a> Watch<'a> {
     /// Why the turn must stop now, if it must. A response is paid for once it has begun, so the
     /// turn stops between two of them, and not when its report is about to end it anyway.
     pub fn must_stop(&self) -> Option<TurnEnd> {
-        if self.responding || self.reporting {
+        if self.responding || self.reporting || self.is_answering {
             None
         } else if let Some(outage) = &self.overage {
             Some(TurnEnd::Unavailable(outage.clone()))

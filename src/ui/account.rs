@@ -22,10 +22,18 @@ pub fn cooldowns(account: &Account) -> impl Iterator<Item = &Cooldown> {
         .filter(move |cooldown| cooldown.until > now || cooldown.outage.needs_person())
 }
 
+/// Claude's, since work goes on while another agent cools down.
+pub fn cooldown_until(account: &Account) -> Option<Timestamp> {
+    cooldowns(account)
+        .filter(|cooldown| cooldown.outage.agent.is_claude())
+        .map(|cooldown| cooldown.until)
+        .max()
+}
+
 pub fn json(account: &Account) -> Value {
     let cooldown = |cooldown: &Cooldown| {
         let outage = &cooldown.outage;
-        json!({"cause": outage.cause, "model": outage.model, "reason": outage.explain(),
+        json!({"agent": outage.agent, "cause": outage.cause, "model": outage.model, "reason": outage.explain(),
                "until": cooldown.until, "probe_at": cooldown.probe_at})
     };
     let day = account.ledger.last_day(Timestamp::now());

@@ -74,6 +74,13 @@ pub async fn introduce(
     } else {
         say!("{}", describe::field("caps", &account::caps(&config.budget, ready.billing)));
     }
+    for (agent, usable) in &ready.other_agents {
+        let words = usable.as_ref().map_or_else(
+            |why| format!("is not used: {why:#}"),
+            |()| "gets the steps that list it, and with them your code".into(),
+        );
+        say!("{}", describe::field("agent", &format!("{} {words}", agent.name())));
+    }
     if ready.withheld_key {
         say!(
             "ANTHROPIC_API_KEY is set, but your subscription is used. To bill the key, set `agents.claude.use_api_key`."

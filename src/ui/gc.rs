@@ -76,6 +76,7 @@ pub async fn collect(place: &Place, store: &Store, id: ItemId, options: &Options
     }
     if is_aged {
         Transcript::remove(&home.item(&key));
+        std::fs::remove_dir_all(home.agents().join(&key.0)).ok();
     }
     Ok(item.has_worktree)
 }

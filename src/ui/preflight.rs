@@ -6,10 +6,10 @@ use anyhow::{Result, bail};
 
 use super::place::Configured;
 use crate::agent::claude::carry::{self, Sources};
-use crate::agent::{claude, scripted};
+use crate::agent::{claude, other, scripted};
 use crate::config::playbook::Playbook;
 use crate::config::{Config, Profile, UserConfig};
-use crate::engine::{Billing, Snapshot};
+use crate::engine::{AgentName, Billing, Snapshot};
 use crate::host::environment::{self, Environment, Variables, find_program};
 use crate::host::git::Git;
 use crate::host::home::Home;
@@ -32,6 +32,7 @@ pub struct Ready {
     pub billing: Billing,
     /// An API key was left out in favour of a subscription.
     pub withheld_key: bool,
+    pub other_agents: Vec<(AgentName, Result<()>)>,
 }
 
 /// Each probe fills in its part of what the workers will be given.
@@ -67,9 +68,10 @@ pub async fn capture(home: &Home, project: &Configured, present: Present) -> Res
     );
     let (billing, environment) = version.and(login)?;
     let base = confinement.and(base)?;
+    let other_agents = preflight.other_agents().await;
     let withheld_key = environment != preflight.captured.environment;
     Captured { billing, environment, ..preflight.captured }.save(home, root)?;
-    Ok(Ready { base, billing, withheld_key })
+    Ok(Ready { base, billing, withheld_key, other_agents })
 }
 
 impl<'a> Preflight<'a> {
@@ -179,6 +181,20 @@ impl<'a> Preflight<'a> {
         environment.provider = sources.provider(&self.shell);
         self.captured.carried = sources.carry(&self.home.carried(self.root))?;
         Ok(Some(program))
+    }
+
+    /// Each that the config names, and why it cannot be used if it cannot. Claude then stands in.
+    pub async fn other_agents(&mut self) -> Vec<(AgentName, Result<()>)> {
+        let mut found = Vec::new();
+        for agent in self.config.named_agents() {
+            let mut login = other::login(agent, self.config, &self.shell, self.root);
+            if agent != AgentName::Command && self.config.permissions != Profile::Sandbox {
+                login =
+                    sandbox::try_out(&self.captured.environment.tools, self.root).await.and(login);
+            }
+            found.push((agent, login.map(|login| _ = self.captured.agents.insert(agent, login))));
+        }
+        found
     }
 
     /// What is billed, and the environment in which that is so.

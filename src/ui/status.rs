@@ -85,7 +85,7 @@ pub fn document<T: Serialize>(
     };
     let projects = projects.iter().zip(billings(place, projects)?).map(project).collect();
     let (daemon, account) = (json!({"running": pid.is_some(), "pid": pid}), store.account()?);
-    let cooldown_until = account::cooldowns(&account).map(|cooldown| cooldown.until).max();
+    let cooldown_until = account::cooldown_until(&account);
     Ok(Status {
         daemon,
         cooldown_until,

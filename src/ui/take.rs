@@ -11,7 +11,7 @@ use super::place::{self, Place};
 use crate::agent::claude;
 use crate::daemon::client;
 use crate::daemon::protocol::{ItemAction, Request};
-use crate::engine::{Item, ItemId, Status};
+use crate::engine::{AgentName, Item, ItemId, Status};
 use crate::host::environment::find_program;
 use crate::host::files;
 use crate::host::home::ItemKey;
@@ -73,7 +73,12 @@ fn session(item: &Item, site: &Site) -> Result<Command> {
         &site.location.root,
         claude::INSTALL,
     )?);
-    let session = item.session().or(item.sessions.get("build"));
+    let own = |name: &str| {
+        item.sessions
+            .get(name)
+            .filter(|_| item.session_agents.get(name).is_none_or(AgentName::is_claude))
+    };
+    let session = item.step().agent().and_then(|step| own(&step.session)).or(own("build"));
     command.args(session.iter().flat_map(|session| ["--resume", &session.0]));
     // The session belongs to the account that the worker used.
     command.env_remove("ANTHROPIC_API_KEY").envs(&environment.provider);

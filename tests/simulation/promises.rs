@@ -148,7 +148,7 @@ impl Night {
                     .filter(|worker| !worker.quiet)
                     .and_then(|worker| worker.permit.as_ref());
                 permit.is_some_and(|permit| {
-                    cooldown.is_tested_by(item.model().unwrap(), permit.epoch)
+                    cooldown.is_tested_by(permit.agent, item.model().unwrap(), permit.epoch)
                 })
             };
             let probes: Vec<&Item> = state.items.values().filter(is_probe).collect();

@@ -61,7 +61,10 @@ impl Provider {
         let resets = matches!(cause, Cause::UsageLimit | Cause::Overage)
             .then(|| ends + SignedDuration::from_mins(rng.i64(0..100)));
         let model = (cause == Cause::UsageLimit && rng.bool()).then(|| "opus".into());
-        self.outage = Some((Outage { cause, resets, model, message: String::new() }, ends));
+        self.outage = Some((
+            Outage { agent: Default::default(), cause, resets, model, message: String::new() },
+            ends,
+        ));
     }
 
     fn refusal(&self, model: &str, now: Timestamp) -> Option<Outage> {

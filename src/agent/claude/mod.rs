@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Expected, Invocation};
+use super::{Expected, Invocation, report_schema};
 use crate::config::{Config, Profile};
-use crate::engine::{Effort, Report};
+use crate::engine::Effort;
 use crate::host::environment::{self, Variables};
-use crate::host::sandbox::Confinement;
+use crate::host::sandbox::{self, Confinement};
 use crate::host::{files, process};
 use carry::Carried;
 
@@ -202,27 +202,18 @@ fn write_shell_prefix(confinement: &Confinement) -> Result<String> {
     let (file, program) = (confinement.relays.join("shell"), process::own_program()?);
     let (program, arguments) = (
         shlex::try_quote(&program.to_string_lossy())?.into_owned(),
-        confinement.forward_arguments().join(" "),
+        sandbox::forward_arguments(&confinement.ports).join(" "),
     );
-    files::replace(
+    files::write_script(
         &file,
-        format!("#!/bin/sh\nexec {program} {arguments} -- \"${{SHELL:-bash}}\" -c \"$1\"\n"),
+        &format!("exec {program} {arguments} -- \"${{SHELL:-bash}}\" -c \"$1\""),
     )?;
-    std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
     Ok(file.display().to_string())
 }
 
 /// A path inside a permission rule, which is a gitignore pattern.
 fn pattern(path: &Path) -> String {
     crate::text::escaped(&path.to_string_lossy(), "*?[]\\()")
-}
-
-/// The one schema for every step, with nothing in it that costs tokens and tells the agent nothing.
-fn report_schema() -> Result<Value> {
-    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| {
-        (settings.inline_subschemas, settings.meta_schema) = (true, None);
-    });
-    Ok(serde_json::to_value(settings.into_generator().into_root_schema_for::<Report>())?)
 }
 
 impl Expected {

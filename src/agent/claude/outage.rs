@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp, ToSpan};
 use regex_lite::Regex;
 use serde_json::Value;
 
-use crate::engine::{Cause, Outage};
+use crate::engine::{AgentName, Cause, Outage};
 use crate::text;
 
 const MONTHS: &str = "jan feb mar apr may jun jul aug sep oct nov dec";
@@ -62,10 +62,16 @@ pub fn classify(
     let resets = match cause {
         Cause::UsageLimit => stated.or_else(|| reset_time(said, now, local)),
         Cause::Billing => reset_time(said, now, local),
-        Cause::Overage | Cause::Busy | Cause::Login => None,
+        Cause::Overage | Cause::Busy | Cause::Login | Cause::Unusable => None,
     };
     let model = FAMILIES.into_iter().filter(|_| is_limit).find(names).map(String::from);
-    Some(Outage { cause, resets, model, message: text::one_line(said, 200) })
+    Some(Outage {
+        agent: AgentName::Claude,
+        cause,
+        resets,
+        model,
+        message: text::one_line(said, 200),
+    })
 }
 
 fn reset_time(said: &str, now: Timestamp, local: &TimeZone) -> Option<Timestamp> {

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::outage;
-use crate::agent::{Ended, Event, Response, Tokens};
-use crate::engine::{Call, Cause, Outage, Quota, SessionId, Spend, TurnEnd, Usage};
+use crate::agent::{Adapter, Ended, Event, Response, Tokens};
+use crate::engine::{AgentName, Call, Cause, Outage, Quota, SessionId, Spend, TurnEnd, Usage};
 use crate::text;
 
 /// The tool through which the agent gives its report.
@@ -107,7 +107,40 @@ impl Reader {
         Reader { local, rejection: Value::Null, has_compacted: false }
     }
 
-    pub fn read(&mut self, line: &str) -> Vec<Event> {
+    /// `rejected` alone does not mean stopped: with overage, the request was served.
+    fn rate_limit(&mut self, info: &Value) -> Option<Event> {
+        let time = |value: &Value| Timestamp::from_second(value["resetsAt"].as_i64()?).ok();
+        let overage = (info["isUsingOverage"] == true).then(|| Outage {
+            agent: AgentName::Claude,
+            cause: Cause::Overage,
+            resets: time(info),
+            model: None,
+            message: String::new(),
+        });
+        if info["status"] == "rejected" && overage.is_none() {
+            self.rejection = info.clone();
+            return None;
+        }
+        let usage = |window: &Value| {
+            Some(Usage { used: window["utilization"].as_f64()?, resets: time(window)? })
+        };
+        let windows = &info["unifiedWindows"];
+        let quota =
+            Quota { five_hour: usage(&windows["five_hour"]), week: usage(&windows["seven_day"]) };
+        // On overage the quota is gone, and there is none left to keep for the user.
+        Some(Event::Quota {
+            quota: if overage.is_some() { Quota::default() } else { quota },
+            overage,
+        })
+    }
+}
+
+impl Adapter for Reader {
+    fn is_resident(&self) -> bool {
+        true
+    }
+
+    fn read(&mut self, line: &str) -> Vec<Event> {
         let Ok(line) = serde_json::from_str::<Value>(line) else { return Vec::new() };
         let (message, is_main) = (&line["message"], line["parent_tool_use_id"].is_null());
         let blocks = || list(&message["content"]);
@@ -167,32 +200,6 @@ impl Reader {
             _ => Vec::new(),
         }
     }
-
-    /// `rejected` alone does not mean stopped: with overage, the request was served.
-    fn rate_limit(&mut self, info: &Value) -> Option<Event> {
-        let time = |value: &Value| Timestamp::from_second(value["resetsAt"].as_i64()?).ok();
-        let overage = (info["isUsingOverage"] == true).then(|| Outage {
-            cause: Cause::Overage,
-            resets: time(info),
-            model: None,
-            message: String::new(),
-        });
-        if info["status"] == "rejected" && overage.is_none() {
-            self.rejection = info.clone();
-            return None;
-        }
-        let usage = |window: &Value| {
-            Some(Usage { used: window["utilization"].as_f64()?, resets: time(window)? })
-        };
-        let windows = &info["unifiedWindows"];
-        let quota =
-            Quota { five_hour: usage(&windows["five_hour"]), week: usage(&windows["seven_day"]) };
-        // On overage the quota is gone, and there is none left to keep for the user.
-        Some(Event::Quota {
-            quota: if overage.is_some() { Quota::default() } else { quota },
-            overage,
-        })
-    }
 }
 
 fn streamed(event: &Value, is_main: bool) -> Event {
@@ -242,7 +249,7 @@ fn spend(usd: &Value, by_model: &Value) -> Spend {
     Spend { usd: usd.as_f64().unwrap_or_default(), tokens }
 }
 
-fn string(value: &Value) -> String {
+pub fn string(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
 
@@ -317,7 +324,7 @@ fn result(line: &Value, rejection: &Value, local: &TimeZone) -> Event {
     Event::Ended(Ended {
         prompts: list(&line["user_message_uuids"]).map(string).collect(),
         end,
-        session_spend: spend(&line["total_cost_usd"], &line["modelUsage"]),
+        session_spend: Some(spend(&line["total_cost_usd"], &line["modelUsage"])),
         denied: list(&line["permission_denials"]).map(denial).collect(),
     })
 }

@@ -9,7 +9,13 @@ pub(super) fn minutes(count: i64) -> Timestamp {
 }
 
 pub(super) fn outage(cause: Cause, resets: Option<Timestamp>, model: Option<&str>) -> Outcome {
-    let outage = Outage { cause, resets, model: model.map(String::from), message: String::new() };
+    let outage = Outage {
+        agent: Default::default(),
+        cause,
+        resets,
+        model: model.map(String::from),
+        message: String::new(),
+    };
     Outcome::Turn(TurnEnd::Unavailable(outage))
 }
 

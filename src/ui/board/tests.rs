@@ -66,6 +66,7 @@ fn night() -> Scene {
         now,
     );
     let outage = Outage {
+        agent: Default::default(),
         cause: Cause::UsageLimit,
         resets: Some(later),
         model: None,

@@ -154,6 +154,20 @@ async fn examine(place: &Place, depth: Depth) -> Vec<Line> {
         }
         Err(error) => add("agent", Err(error)),
     }
+    for (agent, usable) in preflight.other_agents().await {
+        add(
+            agent.name(),
+            usable.map_or_else(
+                |why| {
+                    warn(
+                        format!("{why:#}"),
+                        "until that is put right, the next agent takes its steps",
+                    )
+                },
+                |()| ok("is installed, and has a login"),
+            ),
+        );
+    }
     let sandbox = preflight.sandbox().await;
     let confines = sandbox.is_ok();
     add("sandbox", sandbox.and_then(|()| machine::profile(&config)));

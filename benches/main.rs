@@ -3,6 +3,7 @@
 mod commands;
 mod github;
 mod idle;
+mod import;
 mod person;
 mod projects;
 mod recovery;
@@ -13,7 +14,7 @@ mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 12] = [
+const BENCHMARKS: [(&str, fn()); 13] = [
     ("repositories", projects::repositories),
     ("builds", projects::builds),
     ("turnaround", turnaround::run),
@@ -25,6 +26,7 @@ const BENCHMARKS: [(&str, fn()); 12] = [
     ("latency", person::latency),
     ("views", person::views),
     ("roles", roles::run),
+    ("import", import::run),
     ("idle", idle::run),
 ];
 

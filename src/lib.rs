@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod config;
 pub mod daemon;
+pub mod egregore;
 pub mod engine;
 pub mod errands;
 pub mod host;

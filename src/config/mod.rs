@@ -27,6 +27,7 @@ pub use agents::Agents;
 pub use github::{GitHub, Sources};
 pub use limits::{Budget, ContextLimit, Dollars, Duration, Timeouts};
 pub use notify::{Channel, Format, Notify, UserConfig, Webhook};
+pub use pipelines::with_red_step;
 pub use team::{Http, Role, Slack, Trigger};
 use yaml::{TextOr, one_or_many, or_default};
 pub use yaml::{parse as parse_yaml, suggest};

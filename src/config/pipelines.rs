@@ -8,7 +8,9 @@ use serde::Deserialize;
 
 use super::Duration;
 use super::yaml::{self, TextOr};
-use crate::engine::{AgentName, AgentStep, Builtin, Pipeline, Purpose, Size, Step, StepKind};
+use crate::engine::{
+    AgentName, AgentStep, Builtin, Evidence, Expect, Pipeline, Purpose, Size, Step, StepKind,
+};
 use crate::problem::Problem;
 
 type Entries = BTreeMap<String, Vec<TextOr<StepEntry>>>;
@@ -93,6 +95,27 @@ pub fn build(name: &str, own: &Entries) -> Result<Pipeline, Problem> {
     Ok(Pipeline { name: name.into(), steps })
 }
 
+/// Puts a step before the one that builds, in which the test is written and must fail.
+pub fn with_red_step(mut pipeline: Pipeline, command: &str) -> Result<Pipeline, Problem> {
+    let Some((position, builder)) =
+        pipeline.builder().and_then(|position| Some((position, pipeline.steps[position].agent()?)))
+    else {
+        return Err(Problem::new(
+            format!("pipeline `{}` has no step that could write a failing test", pipeline.name),
+            "add `build/execute` to it",
+        ));
+    };
+    let kind = StepKind::Agent(AgentStep {
+        prompt: include_str!("../../defaults/prompts/red.md").trim().into(),
+        skill: None,
+        ..builder.clone()
+    });
+    let evidence = Evidence { command: command.into(), expect: Expect::Fail, matches: None };
+    pipeline
+        .insert(position, Step { evidence: Some(evidence), ..Step::new("build/red".into(), kind) });
+    Ok(pipeline)
+}
+
 /// Fills the fields that an entry leaves out from the built-in step of the same name.
 fn with_defaults(entry: &TextOr<StepEntry>) -> StepEntry {
     let entry = match entry {
@@ -146,7 +169,7 @@ fn step(entry: &StepEntry, all: &[StepEntry], earlier: &[Step]) -> Result<Step, 
         Some(name) => Some(fixer(name, all)?),
         None => earlier.iter().rposition(|step| step.purpose() == Some(Purpose::Change)),
     };
-    Ok(Step { name: entry.name.clone(), kind, skip, back_to })
+    Ok(Step { skip, back_to, ..Step::new(entry.name.clone(), kind) })
 }
 
 fn fixer(name: &str, all: &[StepEntry]) -> Result<usize, Problem> {
@@ -173,7 +196,7 @@ fn kind(entry: &StepEntry, stage: &str) -> Result<StepKind, Problem> {
                 agents: entry.agents.clone(),
                 // A name with a slash is no stage's, so nothing shares a review's session.
                 session: match purpose {
-                    Purpose::Review => entry.name.clone(),
+                    Purpose::Review | Purpose::Judge => entry.name.clone(),
                     _ => entry.session.clone().unwrap_or_else(|| stage.into()),
                 },
             })

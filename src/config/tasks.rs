@@ -1,5 +1,6 @@
 //! Tasks as users write them: on the command line, in a Markdown list, or in YAML.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
@@ -8,7 +9,7 @@ use uuid::Uuid;
 
 use super::Duration;
 use super::yaml::{self, TextOr, one_or_many};
-use crate::engine::{After, Effort, Go, Issue, ItemId, Pipeline, Spec, task};
+use crate::engine::{After, Bounds, Effort, Go, Issue, ItemId, Pipeline, Spec, task};
 use crate::problem::Problem;
 
 pub const MAX_TASK_BYTES: u64 = 2 << 20;
@@ -36,6 +37,10 @@ pub struct Task {
     pub only: Vec<String>,
     #[serde(default)]
     pub stop_after_plan: bool,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub scope: Vec<String>,
+    pub max_diff: Option<NonZeroUsize>,
+    pub fails_first: Option<String>,
     #[serde(skip)]
     pub origin: Option<Origin>,
     #[serde(skip)]
@@ -79,6 +84,9 @@ impl Task {
             alias: defaults.alias,
             role: defaults.role,
             timeout: self.timeout.or(defaults.timeout),
+            scope: if self.scope.is_empty() { defaults.scope } else { self.scope },
+            max_diff: self.max_diff.or(defaults.max_diff),
+            fails_first: self.fails_first.or(defaults.fails_first),
             skip: [defaults.skip, self.skip].concat(),
             only: if self.only.is_empty() { defaults.only } else { self.only },
             stop_after_plan: self.stop_after_plan || defaults.stop_after_plan,
@@ -138,9 +146,23 @@ impl Task {
                 format!("the task {title:?} is over the limit of {} MiB", MAX_TASK_BYTES >> 20);
             return Err(Problem::new(cause, "move the bulk into a file in the repository"));
         }
-        if self.check.iter().any(|check| check.trim().is_empty()) {
+        let checks: Vec<String> = self.check.into_iter().chain(self.fails_first).collect();
+        if checks.iter().any(|check| check.trim().is_empty()) {
             return Err(Problem::new(format!("a check of {title:?} is empty"), "give a command"));
         }
+        let inside = |path: &String| {
+            Bounds::path(path).ok_or_else(|| {
+                Problem::new(
+                    format!("the scope {path:?} is not a file or folder within the project"),
+                    "give a path from the project's folder, such as src/dates",
+                )
+            })
+        };
+        let bounds = Bounds {
+            paths: self.scope.iter().map(inside).collect::<Result<_, _>>()?,
+            denied: Vec::new(),
+            max_lines: self.max_diff.map(NonZeroUsize::get),
+        };
         Ok(Spec {
             uuid: Uuid::new_v4(),
             source_key: Some(origin.key).filter(|key| !key.is_empty()),
@@ -149,17 +171,17 @@ impl Task {
             hold: origin.hold,
             alias: self.alias,
             role: self.role,
-            audience: None,
-            hands_over: None,
+            bounds,
             stop_after_plan: self.stop_after_plan,
             title,
             task: self.task,
             accept: self.accept.filter(|text| !text.trim().is_empty()),
-            checks: self.check,
+            checks,
             priority: self.priority.unwrap_or_default(),
             model: self.model,
             effort: self.effort,
             timeout: self.timeout.map(|timeout| timeout.0),
+            ..Spec::default()
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Daemon, Message, Task, prompt};
-use crate::engine::{Errand, Found, Input, ItemId, NewItem, News, ProjectId};
+use crate::engine::{Errand, Found, Input, ItemId, NewItem, News, ProjectId, Spec};
 use crate::errands::{self, look};
 use crate::host::process;
 
@@ -106,26 +106,38 @@ impl Daemon {
             .into_iter()
             .map(|spec| NewItem { spec, pipeline: pipeline.clone(), after: None })
             .collect();
-        self.drop_known(project, &mut items)?;
+        self.drop_known(project, &mut items, |item: &NewItem| &item.spec)?;
         self.handle(Input::Looked { project, found: Found { items, closed, pulls, failure } })
     }
 
     /// Takes out what has been queued before, by its source, and returns those earlier items.
-    pub(super) fn drop_known(
+    pub(super) fn drop_known<T>(
         &self,
         project: ProjectId,
-        items: &mut Vec<NewItem>,
+        items: &mut Vec<T>,
+        spec: fn(&T) -> &Spec,
     ) -> Result<Vec<ItemId>> {
         let (mut known, mut keys, mut kept) =
             (Vec::new(), std::collections::BTreeSet::new(), Vec::new());
         for item in items.drain(..) {
-            match &item.spec.source_key {
+            let Spec { source_key, issue, foreign, .. } = spec(&item);
+            let Some(key) = source_key else {
+                kept.push(item);
+                continue;
+            };
+            let mut earlier = self.store.id_of_source(project, key)?;
+            // egregore knew an issue by its number alone.
+            if let Some(issue) = issue.as_ref().filter(|_| earlier.is_none() && foreign.is_empty())
+            {
+                earlier = self
+                    .store
+                    .ids_of_sources(project, &crate::egregore::issue_key(issue.number))?
+                    .pop();
+            }
+            match earlier {
+                _ if !keys.insert(key.clone()) => {}
+                Some(id) => known.push(id),
                 None => kept.push(item),
-                Some(key) if !keys.insert(key.clone()) => {}
-                Some(key) => match self.store.id_of_source(project, key)? {
-                    Some(id) => known.push(id),
-                    None => kept.push(item),
-                },
             }
         }
         *items = kept;

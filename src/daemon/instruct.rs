@@ -107,6 +107,7 @@ fn site_for(item: &Item, site: &Site) -> Site {
     // One with no slot is only being closed, and must not tear down another's data.
     let mut site = Site { slot: item.slot.unwrap_or(u32::MAX), ..site.clone() };
     site.role = item.spec.role.clone();
+    site.config.base = item.spec.base.clone().or(site.config.base);
     if let Some(role) = site.role().cloned() {
         site.config.permissions = role.permissions.unwrap_or(site.config.permissions);
         site.config.allowed_tools.extend(role.allowed_tools);
@@ -118,6 +119,7 @@ fn site_for(item: &Item, site: &Site) -> Site {
             site.config.setup = pinned.setup;
         }
     }
+    site.config.setup.extend(item.spec.setup.clone());
     site
 }
 
@@ -135,7 +137,7 @@ fn job(item: &Item, order: &Order, site: &Site, run: &Run) -> Result<Job> {
                 None if item.builds_on.is_empty() => Vec::from_iter(site.config.base.clone()),
                 None => item.builds_on.clone(),
             };
-            Job::Locate { branch: task::branch_name(item), bases }
+            Job::Locate { branch: task::branch_name(item), named: item.spec.branch.clone(), bases }
         }
         Order::Open if item.role().is_some() => Job::EnterRole,
         Order::Turn if item.role().is_some() => {
@@ -146,11 +148,19 @@ fn job(item: &Item, order: &Order, site: &Site, run: &Run) -> Result<Job> {
         }
         Order::Turn => Job::Turn(turn(item, prompt::turn(item, branch()?, site, run)?, site)?),
         Order::Command(command) => Job::Command(command),
-        Order::Commit { message } => Job::Commit(Commit {
-            message,
-            head: branch()?.head.clone(),
-            conflict: item.landing.conflict.clone(),
-        }),
+        Order::Commit { message } => {
+            let (branch, is_one_commit) = (branch()?, item.step().subject.is_some());
+            let from = if is_one_commit { &branch.step_start } else { &branch.base };
+            Job::Commit(Commit {
+                message,
+                head: branch.head.clone(),
+                conflict: item.landing.conflict.clone(),
+                parent: is_one_commit.then(|| from.commit.clone()),
+                bounds: item.spec.bounds.clone(),
+                counted_from: from.tree.clone(),
+            })
+        }
+        Order::Prove(evidence) => Job::Prove { evidence, commit: branch()?.head.commit.clone() },
         Order::Integrate(name) => {
             let landed = Some(branch()?).filter(|branch| {
                 item.landing.parent_merged
@@ -176,9 +186,10 @@ fn job(item: &Item, order: &Order, site: &Site, run: &Run) -> Result<Job> {
         }
         Order::Check(commands) => Job::Check { commands, commit: branch()?.head.commit.clone() },
         Order::Restore(snapshot) => Job::Restore { commit: snapshot.commit },
-        Order::Survey => {
-            Job::Survey { base: branch()?.base.commit.clone(), head: branch()?.head.commit.clone() }
-        }
+        Order::Survey => Job::Survey {
+            base: item.diff_start(branch()?).into(),
+            head: branch()?.head.commit.clone(),
+        },
         Order::TakeStock => Job::TakeStock,
         Order::Write(view) => {
             let content = match view {
@@ -199,7 +210,14 @@ fn turn(item: &Item, prompt: String, site: &Site) -> Result<Turn> {
         session: item.session().cloned(),
         model: item.model().context("the step has no model")?.into(),
         effort: item.spec.effort,
-        checks: if item.role().is_some() { Vec::new() } else { item.checks(&site.config.policy()) },
+        checks: if item.role().is_some() {
+            Vec::new()
+        } else {
+            item.checks(&site.config.policy())
+                .into_iter()
+                .chain(item.step().evidence.clone().map(|evidence| evidence.command))
+                .collect()
+        },
         commits: item.step().purpose().is_some_and(Purpose::changes_files),
         time_limit,
         time_left: (time_limit - item.worked).try_into().unwrap_or_default(),

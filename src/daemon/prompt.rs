@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::config::playbook::Playbook;
 use crate::config::{Profile, Role};
-use crate::engine::{Branch, Item, Nudge, Phase, Purpose, Run};
+use crate::engine::{Branch, Item, Nudge, Phase, Run};
 use crate::host::home::Home;
 use crate::remote::github::data;
 use crate::runner::protocol::Site;
@@ -81,7 +81,7 @@ fn render_prompt(
 pub fn turn(item: &Item, branch: &Branch, site: &Site, run: &Run) -> Result<String> {
     let step = item.step().agent().context("the step has no prompt")?;
     let (brief, is_first) = (needs_brief(item), nudge(item).is_none());
-    let (playbook, reviews) = (playbook(site), step.purpose == Purpose::Review);
+    let (playbook, reviews) = (playbook(site), step.purpose.judges());
     let shows_diff = step.purpose.reads_diff() && (brief || is_first);
     let sent_back = (item.detour.as_ref()).map(
         |detour| json!({"step": item.pipeline.steps[detour.return_to].name, "why": detour.why}),
@@ -93,6 +93,11 @@ pub fn turn(item: &Item, branch: &Branch, site: &Site, run: &Run) -> Result<Stri
     let values = json!({
         "brief": brief,
         "base": branch.base.commit,
+        "diff_start": item.diff_start(branch),
+        "bounds": item.spec.bounds,
+        "evidence": item.step().evidence,
+        "one_commit": item.step().subject.is_some(),
+        "judged": item.judged().map(|proved| &proved.result),
         "sandboxed": site.config.permissions == Profile::Sandbox || !item.agent().is_claude(),
         "how_to_report": crate::agent::other::how_to_report(item.agent())?,
         "task": if brief { &*item.spec.task } else { "" },

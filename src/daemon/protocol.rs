@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{After, Firing, ItemId, Pipeline, ProjectId, Reply, Spec};
+use crate::engine::{After, Firing, Import, ItemId, Pipeline, ProjectId, Reply, Spec};
 use crate::host::project::Location;
 use crate::problem::Problem;
 
@@ -21,6 +21,10 @@ pub enum Request {
     Project {
         project: Registration,
         action: ProjectAction,
+    },
+    Import {
+        project: Registration,
+        import: Box<Import>,
     },
     /// Pausing and stopping need no config, so that a broken one cannot get in their way.
     Hold {

@@ -47,7 +47,12 @@ impl Daemon {
             Err(error) => return error.downcast::<Problem>().map(Err),
         };
         let known = match &mut command {
-            Command::Add { project, items } => self.drop_known(*project, items)?,
+            Command::Add { project, items } => {
+                self.drop_known(*project, items, |item| &item.spec)?
+            }
+            Command::Import(project, import) => {
+                self.drop_known(*project, &mut import.items, |item| &item.spec)?
+            }
             _ => Vec::new(),
         };
         let applied = self.apply(Input::Command(command))?;
@@ -76,6 +81,7 @@ impl Daemon {
                     items: items.into_iter().map(new).collect(),
                 }
             }
+            Request::Import { project, import } => Command::Import(self.register(project)?, import),
             Request::Project { project, action } => {
                 let project = self.register(project)?;
                 self.reload_captured(project)?;

@@ -7,8 +7,9 @@ use anyhow::Result;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::Daemon;
-use crate::engine::ProjectId;
+use super::{Daemon, Message};
+use crate::engine::{Input, ProjectId};
+use crate::host::home::Home;
 use crate::host::process;
 
 const DELAY: Duration = Duration::from_secs(1);
@@ -37,10 +38,12 @@ impl Views {
     }
 }
 
-async fn write(home: crate::host::home::Home, projects: BTreeSet<ProjectId>) {
-    let written: Result<()> =
+/// Returns what is to be said of hand edits.
+async fn write(home: Home, projects: BTreeSet<ProjectId>) -> Vec<Input> {
+    let edits: Result<Vec<(ProjectId, String)>> =
         process::ask_self(&home, "views", &Default::default(), &projects).await;
-    written.unwrap_or_else(|error| tracing::warn!("cannot write the views: {error:#}"));
+    let edits = edits.inspect_err(|error| tracing::warn!("cannot write the views: {error:#}"));
+    edits.into_iter().flatten().map(|(project, text)| Input::Alert { project, text }).collect()
 }
 
 impl Daemon {
@@ -54,8 +57,9 @@ impl Daemon {
         if views.due.is_none() {
             let (started, writing) =
                 (Instant::now(), write(self.home.clone(), std::mem::take(&mut views.stale)));
+            let inbox = self.inbox.clone();
             views.writing = Some(tokio::spawn(async move {
-                writing.await;
+                writing.await.into_iter().for_each(|alert| _ = inbox.send(Message::Input(alert)));
                 tokio::time::sleep(started.elapsed() * REST).await;
             }));
         }

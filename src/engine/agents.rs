@@ -71,6 +71,10 @@ impl State {
 }
 
 impl Context<'_> {
+    pub(super) fn may_go_elsewhere(&self) -> bool {
+        self.item.listed_agents().iter().any(|agent| self.policy.agents.contains(agent))
+    }
+
     /// No agent can resume another's session, so a change of agent starts a fresh one.
     pub(super) fn give_turn_to(&mut self, agent: AgentName) {
         let Some(session) = self.item.step().agent().map(|step| step.session.clone()) else {

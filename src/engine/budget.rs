@@ -98,6 +98,14 @@ impl AddAssign for Spend {
     }
 }
 
+impl std::iter::Sum for Spend {
+    fn sum<I: Iterator<Item = Spend>>(parts: I) -> Spend {
+        let mut total = Spend::default();
+        parts.for_each(|part| total += part);
+        total
+    }
+}
+
 impl Sub for Spend {
     type Output = Spend;
 
@@ -185,9 +193,15 @@ impl Ledger {
     }
 
     pub fn last_day(&self, now: Timestamp) -> Spend {
-        let mut total = Spend::default();
-        self.within(DAY, now).for_each(|entry| total += entry.spend);
-        total
+        self.within(DAY, now).map(|entry| entry.spend).sum()
+    }
+
+    /// When the last five hours' spending began, and what it comes to.
+    pub fn last_window(&self, now: Timestamp) -> (Option<Timestamp>, Spend) {
+        (
+            self.within(WINDOW, now).next().map(|entry| entry.at),
+            self.within(WINDOW, now).map(|entry| entry.spend).sum(),
+        )
     }
 
     /// The part of the last day that is really charged.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::is_used_up;
 use super::{
-    Cancelling, Changes, Context, Event, Firing, Go, Item, ItemId, Mode, Order, Outage, PausedBy,
-    Pipeline, ProjectId, Quota, Reply, Run, Spec, State, Status, WaitingOn,
+    Cancelling, Changes, Context, Event, Firing, Go, Import, Item, ItemId, Mode, Order, Outage,
+    PausedBy, Pipeline, ProjectId, Quota, Reply, Run, Spec, State, Status, WaitingOn,
 };
 
 #[derive(Debug, Clone)]
@@ -22,6 +22,7 @@ pub enum Command {
         bounded: bool,
         deadline: Option<Timestamp>,
     },
+    Import(ProjectId, Box<Import>),
     PauseProject(ProjectId),
     ResumeProject(ProjectId),
     Stop(ProjectId),
@@ -117,6 +118,7 @@ impl Command {
                 vec![*id]
             }
             Command::Start { .. }
+            | Command::Import(..)
             | Command::PauseProject(_)
             | Command::ResumeProject(_)
             | Command::Red(..)
@@ -180,6 +182,7 @@ impl State {
                 self.go_on(project, now, changes);
                 self.look_again(project, now, changes);
             }
+            Command::Import(project, import) => self.import(project, *import, now, changes),
             Command::Stop(project) => self.set_mode(project, Mode::Stopped, None, now, changes),
             Command::Red(project, red) => self.run(project, changes).red = red,
             Command::Label(project, label) => {

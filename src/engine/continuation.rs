@@ -96,6 +96,7 @@ impl Context<'_> {
         self.item.continuation =
             Some(Continuation { commit, done, next, changed: progress.changed, written_by });
         self.item.continuations += 1;
+        self.run().continuations += 1;
         self.log(Event::HandedOver { step: self.item.step().name.clone(), why, written_by });
     }
 }

@@ -60,6 +60,8 @@ pub struct Cooldowns {
     pub active: Vec<Cooldown>,
     pub epoch: Epoch,
     last_lifted: Epoch,
+    #[serde(default)]
+    pub last_refused: Option<Timestamp>,
 }
 
 impl Outage {
@@ -141,6 +143,7 @@ impl Cooldowns {
         let same_cause = earlier.filter(|earlier| earlier.outage.cause == outage.cause);
         let renewals = same_cause.map_or(0, |earlier| earlier.renewals + 1);
         self.epoch.0 += 1;
+        self.last_refused = Some(now);
         let stated = outage
             .resets
             .and_then(|time| time.checked_add(padding).ok())

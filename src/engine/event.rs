@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Author, Cause, CheckResult, Finding, LaunchId, Question, Quota, ReportStatus, Signal, Why,
+    Author, Cause, CheckResult, Expect, Finding, LaunchId, Question, Quota, ReportStatus, Signal,
+    Why,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,6 +59,18 @@ pub enum Event {
         commit: String,
     },
     Checked(CheckResult),
+    Proved {
+        step: String,
+        attempt: u32,
+        command: String,
+        exit: Option<i32>,
+        expect: Expect,
+        holds: bool,
+    },
+    /// An entry of another tool's history, as it was.
+    Imported {
+        entry: serde_json::Value,
+    },
     Reviewed {
         step: String,
         findings: Vec<Finding>,

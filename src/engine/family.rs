@@ -46,6 +46,11 @@ impl State {
             (Status::Done, Some(branch)) => {
                 (Status::Queued, vec![branch.name.clone(), branch.head.commit.clone()])
             }
+            // It was imported as finished.
+            (Status::Done, None) => (
+                Status::Queued,
+                vec![parent.spec.branch.clone().unwrap_or_else(|| task::branch_name(parent))],
+            ),
             (Status::Failed(_) | Status::Cancelled, _) => {
                 let ended = parent.status.name().into();
                 (Status::Waiting(WaitingOn::Dependency { item: parent.id, ended }), Vec::new())
@@ -147,6 +152,8 @@ impl State {
                 alias: None,
                 issue: None,
                 hold: None,
+                branch: None,
+                foreign: Default::default(),
                 stop_after_plan: false,
                 accept: None,
                 checks: Vec::new(),

@@ -85,7 +85,13 @@ impl Context<'_> {
         self.item.in_line_for = (!has_room).then_some(queue);
         match queue {
             _ if !has_room => {}
-            Queue::Checks => self.order(Order::Check(self.item.checks(self.policy))),
+            Queue::Checks => {
+                let evidence = self.item.step().evidence.clone();
+                self.order(
+                    evidence
+                        .map_or_else(|| Order::Check(self.item.checks(self.policy)), Order::Prove),
+                )
+            }
             Queue::Merge => self.item.landing.has_turn = true,
         }
     }
@@ -141,11 +147,15 @@ impl Context<'_> {
             Phase::Commit(report) => {
                 self.order(Order::Commit { message: task::commit_message(self.item, &report) });
             }
-            Phase::Check(report) if self.is_green() => self.accept(*report),
+            Phase::Check(report) if self.is_green() && self.item.step().evidence.is_none() => {
+                self.accept(*report)
+            }
             Phase::Check(_) => return Some(Need::Room(Queue::Checks)),
             Phase::Integrate(name) => self.order(Order::Integrate(name)),
             Phase::Recheck(_) => self.order(Order::Restore(head)),
-            Phase::Discard(_) | Phase::RollBack => self.order(Order::Restore(start)),
+            Phase::Discard(_) | Phase::RollBack | Phase::Park(_) => {
+                self.order(Order::Restore(start))
+            }
             Phase::Abandon(_) => {
                 let before =
                     self.item.landing.before.as_ref().map(|(branch, _)| branch.head.clone());
@@ -167,9 +177,10 @@ impl Context<'_> {
         self.announce();
         match step.kind {
             StepKind::Agent(agent) => {
-                if agent.purpose == Purpose::Review {
+                if agent.purpose.judges() {
                     self.forget_session();
                 }
+                self.item.survey.take_if(|_| agent.purpose == Purpose::Judge);
                 self.item.phase = Phase::Turn(None);
             }
             StepKind::Command(_) => self.item.phase = Phase::Command,
@@ -189,7 +200,7 @@ impl Context<'_> {
         self.log(Event::StepStarted {
             step: self.item.step().name.clone(),
             attempt: self.item.attempts + 1,
-            model: self.item.model().map(String::from),
+            model: self.item.model().filter(|_| !self.may_go_elsewhere()).map(String::from),
         });
     }
 
@@ -267,7 +278,7 @@ impl Context<'_> {
         self.item.failures.push(Failure { step: step.clone(), attempt, reason: reason.clone() });
         self.log(Event::AttemptFailed { step: step.clone(), attempt, reason: reason.clone() });
         self.item.feedback = Some(reason.clone());
-        if attempt < self.policy.max_attempts {
+        if attempt < self.item.max_attempts(self.policy) {
             self.item.begin_attempt();
         } else if self.item.step().purpose() == Some(Purpose::Polish) {
             self.item.phase = Phase::RollBack;

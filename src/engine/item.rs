@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    AgentName, Audience, Call, Chain, CheckResult, Continuation, Decision, Effort, Ending,
-    FollowUp, Gathering, Go, HandOver, Held, ItemId, Landing, Pipeline, Policy, ProjectId, Pull,
-    Purpose, Question, Report, SessionId, Size, Spend, Status, Step, Survey, Unfinished, WaitingOn,
-    Worker,
+    AgentName, Audience, Bounds, Call, Chain, CheckResult, Continuation, Decision, Effort, Ending,
+    FollowUp, Gathering, Go, HandOver, Held, ItemId, Landing, Pipeline, Policy, ProjectId, Proved,
+    Pull, Purpose, Question, Report, SessionId, Size, Spend, Status, Step, Survey, Unfinished,
+    WaitingOn, Worker,
 };
 
 /// What the user asked for. It never changes.
@@ -42,6 +42,16 @@ pub struct Spec {
     pub audience: Option<Audience>,
     /// It asks its role to save its memory.
     pub hands_over: Option<HandOver>,
+    pub bounds: Bounds,
+    /// These four are in place of the project's, or for `setup`, after it.
+    pub branch: Option<String>,
+    pub base: Option<String>,
+    pub max_attempts: Option<u32>,
+    pub setup: Vec<String>,
+    /// It is neither pushed nor merged, whatever `ship` says.
+    pub stays_local: bool,
+    /// The keys that it had in egregore's manifest and that midwatch has no use for.
+    pub foreign: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -144,6 +154,7 @@ pub struct Item {
 
     pub branch: Option<Branch>,
     pub green: Option<Green>,
+    pub proved: Option<Proved>,
     pub survey: Option<Survey>,
     pub left_out: Vec<String>,
     pub conflicts: Vec<String>,
@@ -208,6 +219,8 @@ pub enum Phase {
     Integrate(String),
     /// The merge is undone, and then the item fails for this reason.
     Abandon(String),
+    /// The step's commit is taken off the branch, and then the item fails for this reason.
+    Park(String),
     Ship,
 }
 
@@ -350,11 +363,11 @@ impl Item {
 
     /// Only a large item is split, once, and by the step that comes just before it is built.
     pub fn may_split(&self) -> bool {
-        let next = self.pipeline.steps.get(self.position + 1).and_then(Step::purpose);
         self.size == Some(Size::Large)
             && !self.was_split
             && self.step().purpose() == Some(Purpose::Note)
-            && next == Some(Purpose::Change)
+            && self.pipeline.builder() == Some(self.position + 1)
+            && self.spec.bounds.max_lines.is_none()
     }
 
     /// The decisions about the work itself, without those about scheduling it.
@@ -397,15 +410,18 @@ impl Item {
         let is_in_the_queue = self.status == Status::Queued && self.landing.asked;
         (at_rest || is_in_the_queue)
             && self.position + 1 == self.pipeline.steps.len()
+            && self.branch.is_some()
             && self.part_of.is_none()
             && self.role().is_none()
             && self.pull.is_none()
     }
 
     pub fn spent(&self) -> Spend {
-        let mut total = Spend::default();
-        self.spend.values().for_each(|spend| total += *spend);
-        total
+        self.spend.values().copied().sum()
+    }
+
+    pub fn max_attempts(&self, policy: &Policy) -> u32 {
+        self.spec.max_attempts.unwrap_or(policy.max_attempts)
     }
 
     pub fn budget_usd(&self, policy: &Policy) -> f64 {
@@ -435,6 +451,15 @@ impl Item {
             (Some(green), Some(branch)) if green.tree == branch.head.tree => &green.checks,
             _ => &[],
         }
+    }
+
+    /// The commit from which the current step reads the diff.
+    pub fn diff_start<'a>(&'a self, branch: &'a Branch) -> &'a str {
+        self.judged().map_or(&branch.base.commit, |proved| &proved.from)
+    }
+
+    pub fn judged(&self) -> Option<&Proved> {
+        self.proved.as_ref().filter(|_| self.step().purpose() == Some(Purpose::Judge))
     }
 
     /// The session that the current step goes on in, if it has one.

@@ -62,7 +62,7 @@ pub enum Landed {
 
 impl Context<'_> {
     pub(super) fn lands(&self) -> bool {
-        (self.item.landing.asked || self.policy.merges)
+        (self.item.landing.asked || self.policy.merges && !self.item.spec.stays_local)
             && self.item.part_of.is_none()
             && self.item.pull.is_none()
     }
@@ -138,6 +138,7 @@ impl Context<'_> {
     pub(super) fn fail(&mut self, reason: String) {
         match self.item.landing.before {
             Some(_) => self.item.phase = Phase::Abandon(reason),
+            None if self.item.step().subject.is_some() => self.item.phase = Phase::Park(reason),
             None => self.set_status(Status::Failed(reason)),
         }
     }

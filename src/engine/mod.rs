@@ -12,10 +12,12 @@ mod continuation;
 mod cooldown;
 mod cron;
 mod event;
+mod evidence;
 mod family;
 mod flow;
 mod gate;
 mod ids;
+mod import;
 mod item;
 mod landing;
 mod look;
@@ -53,7 +55,9 @@ pub use continuation::{Author, Continuation, Unfinished, Why};
 pub use cooldown::{Cause, Cooldown, Cooldowns, Epoch, Outage};
 pub use cron::Schedule;
 pub use event::Event;
+pub use evidence::{Bounds, Evidence, Expect, Proved};
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
+pub use import::{Import, Imported, Taken};
 pub use item::{
     Branch, Cancelling, Detour, Failure, Green, Hold, Issue, Item, Nudge, Phase, Pinned, Queue,
     Snapshot, Spec,
@@ -98,6 +102,11 @@ pub enum Input {
         problem: String,
     },
     Trouble {
+        project: ProjectId,
+        text: String,
+    },
+    /// Something that the user should know of, though no work waits for it.
+    Alert {
         project: ProjectId,
         text: String,
     },
@@ -291,6 +300,9 @@ impl State {
                 );
                 changes.notices.push((project, Notice { standing: true, ..notice }));
                 changes.events.push((project, None, Event::Alert { text }));
+            }
+            Input::Alert { project, text } => {
+                changes.events.push((project, None, Event::Alert { text }))
             }
             Input::Command(command) => self.command(command, now, &mut changes)?,
             Input::Read { item, launch, records, cursor } => {

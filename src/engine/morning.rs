@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Changes, Context, ItemId, Landing, Purpose, Refusal, State, Status, WaitingOn};
+use super::{Changes, Context, ItemId, Landing, Refusal, State, Status, WaitingOn};
 
 impl State {
     pub(super) fn merge(
@@ -65,8 +65,7 @@ impl Context<'_> {
         {
             return Err(Refusal::PullIsOver(self.item.id));
         }
-        let steps = &self.item.pipeline.steps;
-        let change = steps.iter().position(|step| step.purpose() == Some(Purpose::Change));
+        let change = self.item.pipeline.builder();
         let at_rest = matches!(
             self.item.status,
             Status::Done

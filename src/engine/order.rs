@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Call, Integration, Landed, OrderId, Outage, Pinned, Quota, Report, SessionId, Snapshot, Spend,
+    Call, Evidence, Integration, Landed, OrderId, Outage, Pinned, Quota, Report, SessionId,
+    Snapshot, Spend,
 };
 
 /// One piece of work for a runner. Each is safe to repeat, in this launch or a later one.
@@ -20,6 +21,7 @@ pub enum Order {
         message: String,
     },
     Check(Vec<String>),
+    Prove(Evidence),
     /// Make the branch and worktree match this commit, keeping what differs in the rescue ref.
     Restore(Snapshot),
     Survey,
@@ -119,6 +121,9 @@ pub enum Outcome {
         base_name: String,
         base: Snapshot,
         trunk: String,
+        /// Of a branch that was there before.
+        #[serde(default)]
+        head: Option<Snapshot>,
     },
     Integrated(Integration),
     Landed(Landed),
@@ -134,6 +139,10 @@ pub enum Outcome {
     Uncommittable(String),
     /// Results up to the first failure.
     Checked(Vec<CheckResult>),
+    Proved {
+        result: CheckResult,
+        matched: bool,
+    },
     Restored {
         changed: bool,
     },

@@ -12,7 +12,7 @@ use super::{
 const MAX_REMINDERS: u32 = 2;
 
 /// The shell's exit code for a command that it cannot find.
-const NOT_FOUND: i32 = 127;
+pub(super) const NOT_FOUND: i32 = 127;
 
 impl Context<'_> {
     pub(super) fn finished(&mut self, outcome: Outcome) {
@@ -41,9 +41,10 @@ impl Context<'_> {
 
     fn apply_outcome(&mut self, outcome: Outcome, began: Epoch) {
         match outcome {
-            Outcome::Located { branch, base_name, base, trunk } => {
-                self.located(branch, base_name, base, trunk)
+            Outcome::Located { branch, base_name, base, trunk, head } => {
+                self.located(branch, base_name, base, trunk, head)
             }
+            Outcome::Proved { result, matched } => self.proved(result, matched),
             Outcome::Integrated(integration) => self.integrated(integration),
             Outcome::Landed(landed) => self.landed(landed),
             Outcome::Opened { head } => self.opened(head),
@@ -89,7 +90,14 @@ impl Context<'_> {
         }
     }
 
-    fn located(&mut self, name: String, base_name: String, base: Snapshot, trunk: String) {
+    fn located(
+        &mut self,
+        name: String,
+        base_name: String,
+        base: Snapshot,
+        trunk: String,
+        head: Option<Snapshot>,
+    ) {
         let commit = base.commit.clone();
         let remote = self
             .item
@@ -99,8 +107,17 @@ impl Context<'_> {
             .filter(|remote| remote.trunk_commit == base_name);
         let base_name = remote.map_or(base_name, |remote| format!("the remote's {}", remote.trunk));
         self.log(Event::Branched { branch: name.clone(), base: base_name.clone(), commit });
-        let (head, step_start) = (base.clone(), base.clone());
-        self.item.branch = Some(Branch { name, base_name, trunk, base, head, step_start });
+        let head = head.unwrap_or_else(|| base.clone());
+        let is_empty = head.tree == base.tree;
+        self.item.branch =
+            Some(Branch { name, base_name, trunk, base, step_start: head.clone(), head });
+        // Only an imported item can be this far on, and it would end as done with nothing built.
+        if let Some(builder) =
+            self.item.pipeline.builder().filter(|builder| is_empty && *builder < self.item.position)
+        {
+            self.decide("build-again", "its branch is missing, or changes nothing");
+            self.move_to(builder);
+        }
     }
 
     fn opened(&mut self, head: Snapshot) {
@@ -114,6 +131,7 @@ impl Context<'_> {
                 | Phase::Integrate(_)
                 | Phase::RollBack
                 | Phase::Discard(_)
+                | Phase::Park(_)
         );
         if !ours && head != self.branch().head {
             // A person committed while the item was stopped. No roll-back may undo that.
@@ -219,7 +237,7 @@ impl Context<'_> {
             ReportStatus::Done => self.item.phase = Phase::Discard(report),
             // A reviewer that says "failed" about the change has still reviewed it.
             ReportStatus::Failed
-                if self.item.step().purpose() == Some(Purpose::Review)
+                if self.item.step().purpose().is_some_and(Purpose::judges)
                     && report
                         .findings
                         .iter()
@@ -275,6 +293,11 @@ impl Context<'_> {
         self.item.green = self.item.green.take().filter(|green| {
             self.item.branch.as_ref().is_some_and(|branch| branch.head.tree != green.tree)
         });
+        self.found_wanting(exit, reason);
+        false
+    }
+
+    pub(super) fn found_wanting(&mut self, exit: Option<i32>, reason: String) {
         if exit == Some(NOT_FOUND) {
             let question = format!(
                 "a program is missing. Install it or correct midwatch.yaml, then retry. For a wrong `--check`, cancel the item and add it again. {reason}"
@@ -283,7 +306,6 @@ impl Context<'_> {
         } else {
             self.reject(reason);
         }
-        false
     }
 
     fn restored(&mut self, changed: bool) {
@@ -297,6 +319,11 @@ impl Context<'_> {
                 self.accept(*report);
             }
             Phase::Abandon(reason) => self.abandoned(reason),
+            Phase::Park(reason) => {
+                self.branch().head = self.branch().step_start.clone();
+                self.item.begin_attempt();
+                self.set_status(Status::Failed(reason));
+            }
             Phase::RollBack => {
                 self.branch().head = self.branch().step_start.clone();
                 self.decide("roll-back", "the step could not keep the checks green");
@@ -351,7 +378,7 @@ impl Context<'_> {
                 self.advance();
                 return self.publish_draft();
             }
-            Some(Purpose::Review) => return self.reviewed(step, report),
+            Some(Purpose::Review | Purpose::Judge) => return self.reviewed(step, report),
             Some(Purpose::Polish) => {}
             None if self.item.position + 1 == self.item.pipeline.steps.len() => {
                 self.item.phase = Phase::Ship;
@@ -371,8 +398,14 @@ impl Context<'_> {
         self.log(Event::Reviewed { step: step.clone(), findings: report.findings.clone() });
         self.item.warnings.retain(|(from, _)| *from != step);
         let mut blocking = String::new();
+        let is_judge = self.item.step().purpose() == Some(Purpose::Judge);
+        // A judge's survey is of one step, and not of the branch.
+        self.item.survey.take_if(|_| is_judge);
         for finding in report.findings {
             match finding.severity {
+                Severity::Blocking if is_judge => {
+                    self.item.warnings.push((step.clone(), format!("Dissent: {}", finding.text)))
+                }
                 Severity::Blocking => blocking += &format!("\n- {}", finding.text),
                 Severity::Warning => self.item.warnings.push((step.clone(), finding.text)),
             }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Size};
+use super::{AgentName, Evidence, Size};
 
 /// Model aliases, from the cheapest up.
 const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
@@ -24,6 +24,11 @@ pub struct Step {
     pub skip: Vec<Size>,
     /// The position of the step that fixes what this one finds.
     pub back_to: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    /// With this, the step is one commit however many attempts it takes, and none if it fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -64,6 +69,8 @@ pub enum Purpose {
     Polish,
     /// Judges the diff in a fresh session.
     Review,
+    /// Judges the step before it in a fresh session. What it finds is kept as a dissent.
+    Judge,
     /// Writes the pull request's description.
     Describe,
 }
@@ -99,10 +106,7 @@ impl Pipeline {
             session,
             agents: Vec::new(),
         });
-        Pipeline {
-            name: name.clone(),
-            steps: vec![Step { name, kind, skip: Vec::new(), back_to: None }],
-        }
+        Pipeline { name: name.clone(), steps: vec![Step::new(name, kind)] }
     }
 
     /// By `stage/step`, or by the step's name alone.
@@ -112,6 +116,22 @@ impl Pipeline {
             step.name.eq_ignore_ascii_case(name)
                 || step.stage_and_step().1.eq_ignore_ascii_case(name)
         })
+    }
+
+    /// The step that builds the item, which is not one that has evidence of its own.
+    pub fn builder(&self) -> Option<usize> {
+        self.steps
+            .iter()
+            .position(|step| step.purpose() == Some(Purpose::Change) && step.evidence.is_none())
+    }
+
+    pub fn insert(&mut self, position: usize, step: Step) {
+        self.steps
+            .iter_mut()
+            .flat_map(|step| &mut step.back_to)
+            .filter(|target| **target >= position)
+            .for_each(|target| *target += 1);
+        self.steps.insert(position, step);
     }
 
     /// The last step that leaves a note before anything is built.
@@ -126,6 +146,10 @@ impl Pipeline {
 }
 
 impl Step {
+    pub fn new(name: String, kind: StepKind) -> Step {
+        Step { name, kind, skip: Vec::new(), back_to: None, evidence: None, subject: None }
+    }
+
     pub fn agent(&self) -> Option<&AgentStep> {
         match &self.kind {
             StepKind::Agent(agent) => Some(agent),
@@ -158,7 +182,11 @@ impl Purpose {
     }
 
     pub fn reads_diff(self) -> bool {
-        matches!(self, Purpose::Review | Purpose::Describe)
+        self.judges() || self == Purpose::Describe
+    }
+
+    pub fn judges(self) -> bool {
+        matches!(self, Purpose::Review | Purpose::Judge)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Billing, Budget, Look, Outbox, RoleState, Routing, Team};
+use super::{AgentName, Billing, Budget, Look, Outbox, RoleState, Routing, Taken, Team};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Project {
@@ -40,6 +40,10 @@ pub struct Run {
     pub due: BTreeMap<String, Timestamp>,
     /// The keys of the latest messages and buttons from Slack.
     pub heard: Vec<String>,
+    pub taken: Taken,
+    /// Of all its items together.
+    pub launches: u64,
+    pub continuations: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -166,7 +166,10 @@ impl Context<'_> {
         if self.item.step().purpose().is_some_and(super::Purpose::reads_diff) {
             self.item.phase = Phase::Enter;
         } else if self.item.step().agent().is_some()
-            && !matches!(self.item.phase, Phase::Enter | Phase::Integrate(_) | Phase::Abandon(_))
+            && !matches!(
+                self.item.phase,
+                Phase::Enter | Phase::Integrate(_) | Phase::Abandon(_) | Phase::Park(_)
+            )
         {
             self.item.phase = Phase::Turn(Some(Nudge::Taken));
         }

@@ -70,7 +70,7 @@ impl State {
             Queue::Merge => !self.of(project).any(|item| item.landing.has_turn),
             Queue::Checks => {
                 let checks = |worker: &&Worker| {
-                    matches!(worker.order, Some(Order::Check(_))) && !worker.quiet
+                    matches!(worker.order, Some(Order::Check(_) | Order::Prove(_))) && !worker.quiet
                 };
                 let running =
                     self.of(project).filter_map(|item| item.worker.as_ref()).filter(checks).count();

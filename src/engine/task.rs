@@ -33,6 +33,20 @@ pub fn branch_name(item: &Item) -> String {
     format!("midwatch/wrk-{:03}-{slug}", item.id.0).trim_end_matches('-').into()
 }
 
+/// A little stricter than git.
+pub fn is_branch_name(name: &str) -> bool {
+    let is_sound = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with(['.', '-'])
+            && !part.ends_with('.')
+            && !part.ends_with(".lock")
+            && !part.contains("..")
+            && part.len() <= 200
+            && part.chars().all(|c| c.is_alphanumeric() || "-_.+#".contains(c))
+    };
+    name != "HEAD" && !name.starts_with("refs/") && name.split('/').all(is_sound)
+}
+
 pub fn rescue_reference(branch: &str) -> String {
     format!("refs/midwatch/rescue/{}", branch.trim_start_matches("midwatch/"))
 }
@@ -60,7 +74,7 @@ pub(super) fn commit_message(item: &Item, report: &Report) -> String {
         (_, "") => item.spec.title.clone(),
         (_, summary) => summary.replace(|c: char| c.is_control() && c != '\n' && c != '\t', ""),
     };
-    let subject = title(&summary);
+    let subject = item.step().subject.clone().unwrap_or_else(|| title(&summary));
     // A first line that had to be cut is kept whole in the body.
     let body = summary.strip_prefix(&subject).unwrap_or(&summary).trim();
     let trailers = format!("Midwatch-Item: {}\nMidwatch-Step: {}\n", item.id, item.step().name);

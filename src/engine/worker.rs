@@ -100,6 +100,7 @@ impl Context<'_> {
 
     pub(super) fn launch(&mut self) {
         self.item.launches += 1;
+        self.run().launches += 1;
         // The item's UUID is random, which makes the id random without the engine drawing one.
         let (random, _) = self.item.spec.uuid.as_u64_pair();
         let launch = LaunchId(format!("{random:016x}-{}", self.item.launches));

@@ -77,6 +77,14 @@ impl<'a> Shipper<'a> {
             .strip_prefix(&format!("{}/", self.site.config.github.remote))
             .unwrap_or(&base)
             .to_owned();
+        if let Some(branch) = self.item.spec.branch.clone().filter(|branch| *branch != trunk) {
+            // It may have a pull request already.
+            return Ok(News::Prepared(Remote {
+                trunk_commit: self.fetch_trunk(&trunk).await?,
+                trunk,
+                branch,
+            }));
+        }
         // Another machine or home uses the same item ids.
         let wanted = task::branch_name(self.item);
         let pattern = format!("{wanted}*");

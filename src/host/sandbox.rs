@@ -92,13 +92,12 @@ impl Confinement {
         command
     }
 
-    /// A command that runs its further arguments in the sandbox, and passes its stdin on.
-    pub fn wrapper(&self, network: Network) -> Result<Command> {
-        let mut command = self.mounts(network);
+    /// A command that runs its further arguments in the sandbox, with no network and its own stdin.
+    pub fn wrapper(&self) -> Result<Command> {
+        let mut command = self.mounts(Network::Closed);
         // The forwarder needs sockets itself, so it puts the filter on the command alone.
         command.args(["--as-pid-1", "--"]).arg(process::own_program()?);
-        let ports = if network == Network::Closed { &self.ports[..] } else { &[] };
-        command.args(forward_arguments(ports)).arg("--sockets").arg(&self.relays);
+        command.args(forward_arguments(&self.ports)).arg("--sockets").arg(&self.relays);
         command.args((!self.unix_sockets).then_some("--seal")).arg("--");
         Ok(command)
     }
@@ -106,7 +105,7 @@ impl Confinement {
     /// A command that runs `script` in the sandbox. Its stdin is taken.
     pub fn shell(&self, script: &str, network: Network) -> Result<Command> {
         let forwards = network == Network::Closed && !self.ports.is_empty();
-        let mut command = if forwards { self.wrapper(network)? } else { self.mounts(network) };
+        let mut command = if forwards { self.wrapper()? } else { self.mounts(network) };
         command.stdin(std::process::Stdio::null());
         if !forwards && !self.unix_sockets {
             command.args(["--seccomp", "0"]).stdin(as_pipe(no_unix_sockets()?)?);
@@ -169,13 +168,17 @@ fn as_pipe(filter: seccompiler::BpfProgram) -> Result<std::io::PipeReader> {
 impl Confinement {
     /// A command that runs `script` in the sandbox. Its stdin is taken.
     pub fn shell(&self, script: &str, network: Network) -> Result<Command> {
-        let mut command = self.wrapper(network)?;
+        let mut command = self.with_profile(network);
         command.args(["/bin/sh", "-c", script]).stdin(std::process::Stdio::null());
         Ok(command)
     }
 
-    /// A command that runs its further arguments in the sandbox, and passes its stdin on.
-    pub fn wrapper(&self, network: Network) -> Result<Command> {
+    /// A command that runs its further arguments in the sandbox, with no network and its own stdin.
+    pub fn wrapper(&self) -> Result<Command> {
+        Ok(self.with_profile(Network::Closed))
+    }
+
+    fn with_profile(&self, network: Network) -> Command {
         let mut command = Command::new("/usr/bin/sandbox-exec");
         // Later rules win.
         let mut profile = String::from(
@@ -204,6 +207,6 @@ impl Confinement {
             profile += &format!(r#"({rule} (subpath (param "P{number}")))"#);
         }
         command.args(["-p", &profile]);
-        Ok(command)
+        command
     }
 }

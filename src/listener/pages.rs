@@ -126,6 +126,7 @@ async fn metrics(State(ear): State<Arc<Ear>>) -> Response {
             .cooldowns
             .active
             .iter()
+            .filter(|cooldown| cooldown.outage.agent.is_claude())
             .map(|cooldown| now.duration_until(cooldown.until).as_secs_f64())
             .fold(0.0, f64::max);
         let (day, quota) = (account.ledger.last_day(now), account.ledger.quota);

@@ -1,8 +1,9 @@
-//! orch's protocol, files and tools. All are views of the one store.
+//! orch's protocol, files and tools. All are views of the one store, except a queue that is imported.
 
 pub mod envelope;
 pub mod files;
 pub mod mcp;
+pub mod queue;
 mod tools;
 mod workers;
 

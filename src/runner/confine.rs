@@ -60,6 +60,7 @@ impl Runner {
             relays: self.home.relays(&self.key),
             hidden,
             opened,
+
             unix_sockets: site.config.sandbox.unix_sockets,
         }
     }

@@ -44,7 +44,7 @@ impl Runner {
             | Outcome::Broke(_)
             | Outcome::Turn(TurnEnd::Crashed(_) | TurnEnd::Failed(_)) => true,
             Outcome::Turn(TurnEnd::Report(report)) => report.status != ReportStatus::Done,
-            Outcome::Ran(result) => result.exit != Some(0),
+            Outcome::Ran(result) | Outcome::Proved { result, .. } => result.exit != Some(0),
             Outcome::Checked(results) => results.iter().any(|result| result.exit != Some(0)),
             _ => false,
         };
@@ -63,7 +63,7 @@ impl Runner {
     ) -> Result<Option<Outcome>> {
         let staged = self.staged.take().filter(|_| undisturbed);
         Ok(Some(match job {
-            Job::Locate { branch, bases } => {
+            Job::Locate { branch, named, bases } => {
                 let git = site.git()?;
                 let (base_name, base) = git.base(bases).await?;
                 let trunk = if bases == site.config.base.as_slice() {
@@ -71,7 +71,20 @@ impl Runner {
                 } else {
                     git.base(site.config.base.as_slice()).await?.0
                 };
-                Outcome::Located { branch: git.free_branch(branch).await?, base_name, base, trunk }
+                let named = named.as_ref().filter(|named| ![&base_name, &trunk].contains(named));
+                let earlier = match named {
+                    Some(named) => {
+                        git.earlier_work(named, &site.config.github.remote, &base.commit).await?
+                    }
+                    None => None,
+                };
+                let branch = match named {
+                    // One that is checked out is somebody else's to move, so the work goes on beside it.
+                    Some(named) if git.checkout_of(named).await?.is_none() => named.clone(),
+                    _ => git.free_branch(branch).await?,
+                };
+                let (base, head) = earlier.map_or((base, None), |(fork, tip)| (fork, Some(tip)));
+                Outcome::Located { branch, base_name, base, trunk, head }
             }
             Job::Open { branch, start } => return self.open(site, branch, start).await,
             Job::EnterRole => self.enter_role(site)?,
@@ -99,6 +112,12 @@ impl Runner {
                     self.restore(commit).await?;
                 }
                 return self.check(site, commands).await;
+            }
+            Job::Prove { evidence, commit } => {
+                if !undisturbed {
+                    self.restore(commit).await?;
+                }
+                return self.prove(site, evidence).await;
             }
             Job::Restore { commit } => Outcome::Restored { changed: self.restore(commit).await? },
             Job::Survey { base, head } => {

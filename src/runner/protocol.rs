@@ -12,7 +12,8 @@ use crate::agent::claude::carry::Carried;
 use crate::config::playbook::Playbook;
 use crate::config::{Channel, Config, Notify, UserConfig};
 use crate::engine::{
-    AgentName, Allowance, Billing, Call, Conflict, Effort, Ending, OrderId, SessionId, Snapshot,
+    AgentName, Allowance, Billing, Bounds, Call, Conflict, Effort, Ending, Evidence, OrderId,
+    SessionId, Snapshot,
 };
 use crate::host::environment::{Environment, Variables, is_secret};
 use crate::host::files;
@@ -72,19 +73,51 @@ pub struct Captured {
 /// An [`Order`](crate::engine::Order), with all that the runner needs to carry it out.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Job {
-    Locate { branch: String, bases: Vec<String> },
-    Open { branch: String, start: String },
+    /// `named` is a branch to go on with, or to make.
+    Locate {
+        branch: String,
+        named: Option<String>,
+        bases: Vec<String>,
+    },
+    Open {
+        branch: String,
+        start: String,
+    },
     EnterRole,
     Turn(Turn),
     Command(String),
     Commit(Commit),
-    Integrate { name: String, head: Snapshot, landed: Option<String> },
-    Land { trunk: String, onto: String, head: Snapshot, message: String },
-    Check { commands: Vec<String>, commit: String },
-    Restore { commit: String },
-    Survey { base: String, head: String },
+    Integrate {
+        name: String,
+        head: Snapshot,
+        landed: Option<String>,
+    },
+    Land {
+        trunk: String,
+        onto: String,
+        head: Snapshot,
+        message: String,
+    },
+    Check {
+        commands: Vec<String>,
+        commit: String,
+    },
+    Prove {
+        evidence: Evidence,
+        commit: String,
+    },
+    Restore {
+        commit: String,
+    },
+    Survey {
+        base: String,
+        head: String,
+    },
     TakeStock,
-    Write { file: PathBuf, content: String },
+    Write {
+        file: PathBuf,
+        content: String,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -92,6 +125,11 @@ pub struct Commit {
     pub message: String,
     pub head: Snapshot,
     pub conflict: Option<Conflict>,
+    /// It takes the place of the commits since this one.
+    pub parent: Option<String>,
+    pub bounds: Bounds,
+    /// The tree from which `bounds.max_lines` counts.
+    pub counted_from: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

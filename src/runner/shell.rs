@@ -23,6 +23,7 @@ use crate::text;
 /// How much of a command's output goes back to the agent.
 const TAIL_BYTES: usize = 6000;
 const LINE_BYTES: usize = 1000;
+const SEARCHED_BYTES: usize = 1 << 20;
 /// How long output may go on after the command and its tree have ended.
 const DRAIN: Duration = Duration::from_secs(1);
 
@@ -30,6 +31,8 @@ const DRAIN: Duration = Duration::from_secs(1);
 struct Tail {
     lines: VecDeque<String>,
     bytes: usize,
+    /// Text that is looked for in all of the output, until it is found.
+    sought: Option<String>,
 }
 
 impl Runner {
@@ -40,6 +43,17 @@ impl Runner {
         script: &str,
         network: Network,
     ) -> Result<Option<CheckResult>> {
+        Ok(self.shell_seeking(site, script, network, None).await?.map(|(result, _)| result))
+    }
+
+    /// Also says whether the output held `sought`.
+    pub(super) async fn shell_seeking(
+        &mut self,
+        site: &Site,
+        script: &str,
+        network: Network,
+        sought: Option<&str>,
+    ) -> Result<Option<(CheckResult, bool)>> {
         self.out.show(Kind::Heading, &format!("$ {script}"));
         let confined = site.config.permissions == Profile::Sandbox;
         let mark = process::mark(&self.launch, "command");
@@ -67,7 +81,7 @@ impl Runner {
             }
             anyhow::Ok(exit.map(|exit| (exit, millis)))
         };
-        let mut tail = Tail::default();
+        let mut tail = Tail { sought: sought.map(String::from), ..Tail::default() };
         let ended = {
             let read = tail.read(output, &mut self.out);
             tokio::pin!(wait, read);
@@ -87,11 +101,13 @@ impl Runner {
             ));
         }
         let output = text::harmless(&text::tail(&Vec::from(tail.lines).join("\n"), TAIL_BYTES));
+        // Text of several lines can be found only in the end that is kept.
+        let matched = tail.sought.is_none_or(|sought| output.contains(&sought));
         let result = CheckResult { command: script.into(), exit, millis, flaky: false, output };
         if let Some(failure) = (CheckResult { output: String::new(), ..result.clone() }).failure() {
             self.out.show(Kind::Error, &failure);
         }
-        Ok(Some(result))
+        Ok(Some((result, matched)))
     }
 
     fn spawn(
@@ -124,7 +140,9 @@ impl Runner {
 impl Tail {
     async fn read(&mut self, output: pipe::Receiver, out: &mut Output) {
         let mut output = BufReader::new(output);
-        while let Ok(Some(line)) = lines::next(&mut output, LINE_BYTES).await {
+        while let Ok(Some(mut line)) = lines::next(&mut output, SEARCHED_BYTES).await {
+            self.sought.take_if(|sought| console::strip_ansi_codes(&line).contains(&**sought));
+            line.truncate(line.floor_char_boundary(LINE_BYTES));
             out.show(Kind::Output, &line);
             self.bytes += line.len() + 1;
             self.lines.push_back(line);

@@ -7,7 +7,7 @@ use super::protocol::{Commit, Site};
 use super::setup::SetUp;
 use super::transcript::Kind;
 use crate::config::detect;
-use crate::engine::{CheckResult, Outcome, Pinned, Record};
+use crate::engine::{CheckResult, Evidence, Outcome, Pinned, Record};
 use crate::host::git::{Committed, MAX_FILE_BYTES, Staged};
 use crate::host::sandbox::Network;
 use crate::text;
@@ -29,6 +29,9 @@ impl Runner {
             Some(staged) => staged,
             None => self.worktree()?.clone().stage().await?,
         };
+        if let Some(objection) = self.hold_to_bounds(site, &staged, commit).await? {
+            return Ok(Some(Outcome::Uncommittable(objection)));
+        }
         let site = &self.with_detected(site)?;
         match self.set_up_again(site, &staged.changed()).await? {
             None => {}
@@ -38,9 +41,13 @@ impl Runner {
             }
             Some(SetUp::GivenUp) => return Ok(None),
         }
-        let merges = commit.conflict.as_ref().map(|conflict| &conflict.parents[..]);
+        let parents = commit
+            .conflict
+            .as_ref()
+            .map(|conflict| &conflict.parents[..])
+            .or(commit.parent.as_ref().map(std::slice::from_ref));
         Ok(Some(
-            match self.worktree()?.commit(staged, &commit.message, &commit.head, merges).await? {
+            match self.worktree()?.commit(staged, &commit.message, &commit.head, parents).await? {
                 Committed::Head(head, left_out) => {
                     self.left_out(&left_out)?;
                     Outcome::Committed(head)
@@ -51,6 +58,46 @@ impl Runner {
                 )),
             },
         ))
+    }
+
+    /// Reverts what is out of scope. Returns why the work cannot be committed, if it cannot.
+    async fn hold_to_bounds(
+        &mut self,
+        site: &Site,
+        staged: &Staged,
+        commit: &Commit,
+    ) -> Result<Option<String>> {
+        let (bounds, head) = (&commit.bounds, &commit.head.commit);
+        if !bounds.paths.is_empty() {
+            let mut outside = self.worktree()?.changed_since(staged, head).await?;
+            outside.retain(|path| {
+                !path.strip_prefix(&site.location.subfolder).is_ok_and(|path| bounds.allows(path))
+            });
+            if !outside.is_empty() {
+                self.worktree()?.revert(&outside, head).await?;
+                self.rescued()?;
+                let names: Vec<_> = outside.iter().map(|path| path.to_string_lossy()).collect();
+                return Ok(Some(format!(
+                    "these are outside the scope, and were reverted: {}",
+                    text::one_line(&names.join(", "), 1000)
+                )));
+            }
+        }
+        let Some(limit) = bounds.max_lines else { return Ok(None) };
+        let lines = self.worktree()?.lines_since(staged, &commit.counted_from).await?;
+        Ok((lines > limit).then(|| format!("the diff has {lines} lines, and the limit is {limit}")))
+    }
+
+    pub(super) async fn prove(
+        &mut self,
+        site: &Site,
+        evidence: &Evidence,
+    ) -> Result<Option<Outcome>> {
+        let ran = self
+            .shell_seeking(site, &evidence.command, Network::Closed, evidence.matches.as_deref())
+            .await?;
+        self.workspace()?.tidy().await?;
+        Ok(ran.map(|(result, matched)| Outcome::Proved { result, matched }))
     }
 
     /// While a project has no checks, the agent may just have made its first ones.

@@ -23,6 +23,7 @@ pub struct Page {
 }
 
 const PAGE_SIZE: u32 = 2000;
+const FINISHED_SHOWN: u32 = 50;
 const WHOLE_ITEMS: &str = "SELECT item_states.body, item_specs.body, pipeline
                            FROM items JOIN item_states USING (id) JOIN item_specs USING (id)";
 
@@ -75,6 +76,46 @@ impl Store {
     pub fn id_of_source(&self, project: ProjectId, key: &str) -> Result<Option<ItemId>> {
         let sql = "SELECT id FROM items WHERE project = ?1 AND source_key = ?2";
         Ok(self.rows(sql, params![project.0, key], |row| Ok(ItemId(row.get(0)?)))?.pop())
+    }
+
+    /// Of each item whose source key starts so, oldest first.
+    pub fn ids_of_sources(&self, project: ProjectId, start: &str) -> Result<Vec<ItemId>> {
+        let sql =
+            "SELECT id FROM items WHERE project = ?1 AND source_key >= ?2 AND source_key < ?3";
+        let mut ids =
+            self.rows(sql, params![project.0, start, format!("{start}{}", char::MAX)], |row| {
+                Ok(ItemId(row.get(0)?))
+            })?;
+        ids.sort();
+        Ok(ids)
+    }
+
+    pub fn created_at(&self, project: ProjectId) -> Result<Option<jiff::Timestamp>> {
+        let sql = "SELECT id FROM items NOT INDEXED WHERE project = ?1 ORDER BY id LIMIT 1";
+        let first = self.rows(sql, [project.0], |row| Ok(row.get(0)?))?.pop();
+        Ok(first.map(|id| self.added_at(ItemId(id))).transpose()?.flatten())
+    }
+
+    pub fn added_at(&self, id: ItemId) -> Result<Option<jiff::Timestamp>> {
+        let sql = "SELECT at FROM events WHERE item = ?1 ORDER BY seq LIMIT 1";
+        Ok(self.rows(sql, [id.0], |row| Ok(row.get_ref(0)?.as_str()?.parse()?))?.pop())
+    }
+
+    /// Every unfinished item and the latest of each way of ending, so that a file of them does not
+    /// grow with history.
+    pub fn current_views(&self, project: ProjectId) -> Result<Vec<ItemView>> {
+        let mut views = Vec::new();
+        for status in ItemView::STATUSES {
+            let is_finished = ItemView::FINISHED.contains(&status);
+            views.extend(self.item_views(
+                project,
+                status,
+                is_finished,
+                if is_finished { FINISHED_SHOWN } else { u32::MAX },
+            )?);
+        }
+        views.sort_by_key(|view| view.id);
+        Ok(views)
     }
 
     pub fn items_with_open_pulls(&self, project: ProjectId) -> Result<Vec<Item>> {

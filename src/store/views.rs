@@ -135,7 +135,11 @@ impl ItemView {
             continuations: item.continuations,
             verified: !item.passed().is_empty(),
             checks: item.passed().to_vec(),
-            branch: item.branch.as_ref().map(|branch| branch.name.clone()),
+            branch: item
+                .branch
+                .as_ref()
+                .map(|branch| branch.name.clone())
+                .or(item.spec.branch.clone()),
             commit: item.branch.as_ref().map(|branch| branch.head.commit.clone()),
             worktree: item.has_worktree.then(|| home.worktree(&ItemKey::of(item))),
             cost_usd: round_usd(item.spent().usd),
@@ -214,6 +218,7 @@ fn doing(order: &Order) -> String {
         Order::Turn => "thinking".into(),
         Order::Command(command) => format!("running {command}"),
         Order::Check(commands) => format!("checking: {}", commands.join("; ")),
+        Order::Prove(evidence) => format!("checking: {}", evidence.command),
         Order::Integrate(_) | Order::Land { .. } => "merging".into(),
         Order::Commit { .. }
         | Order::Restore(_)

@@ -6,14 +6,14 @@ use anyhow::Result;
 
 use super::arguments::{Add, TaskOptions};
 use super::place::{Configured, Place};
-use super::preflight::{Preflight, Present};
+
 use super::print_json;
 use crate::config::tasks::{self, MAX_TASK_BYTES, Task};
 use crate::daemon::client;
 use crate::daemon::protocol::{Accepted, Addition, Request};
 use crate::engine::Pipeline;
 use crate::remote::github::{Fault, GitHub, IssueName, Trust};
-use crate::runner::protocol::Site;
+
 use crate::{config, errands};
 
 pub async fn add(place: &Place, arguments: Add) -> Result<()> {
@@ -55,10 +55,8 @@ pub async fn with_issues(
     if in_tasks.iter().all(Option::is_none) && named.is_empty() && label.is_none() {
         return Ok(tasks);
     }
-    let (config, location) = (&project.config, project.location());
-    let captured = Preflight::new(&place.home, config, &location.root, Present::No).captured;
-    let site =
-        Site { location: location.clone(), config: config.clone(), captured, slot: 0, role: None };
+    let config = &project.config;
+    let site = project.site_here(&place.home);
     let (github, trust) = (GitHub::of(&site).await?, Trust(&config.github.trust));
     let fetch = async {
         for (task, name) in tasks.iter_mut().zip(in_tasks) {
@@ -101,11 +99,15 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         only: options.only,
         stop_after_plan: options.stop_after_plan,
         alias: options.alias,
+        scope: options.scope,
+        max_diff: options.max_diff,
+        fails_first: options.fails_first,
         role: options.role,
         ..Task::default()
     };
     let tasks: Vec<Task> = tasks.into_iter().map(|task| task.or(&defaults)).collect();
-    let (mut pipelines, mut items) = (Vec::<Arc<Pipeline>>::new(), Vec::new());
+    let (mut pipelines, mut positions, mut items) =
+        (Vec::<Arc<Pipeline>>::new(), std::collections::BTreeMap::new(), Vec::new());
     for (after, task) in tasks::dependencies(&tasks)?.into_iter().zip(tasks) {
         let role = task.role.as_ref().map(|role| project.config.role_pipeline(role)).transpose()?;
         let name = role
@@ -122,10 +124,14 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
             crate::problem::Problem::new("a role takes its messages in order", "leave `after` out")
         );
         let pipeline =
-            pipelines.iter().position(|known| known.name == name).unwrap_or(pipelines.len());
+            *positions.entry((name.clone(), task.fails_first.clone())).or_insert(pipelines.len());
         if pipeline == pipelines.len() {
-            pipelines
-                .push(Arc::new(role.map_or_else(|| project.config.build_pipeline(&name), Ok)?));
+            let plain = role.map_or_else(|| project.config.build_pipeline(&name), Ok)?;
+            pipelines.push(Arc::new(
+                task.fails_first
+                    .iter()
+                    .try_fold(plain, |plain, test| config::with_red_step(plain, test))?,
+            ));
         }
         items.push(Addition { spec: task.into_spec(&pipelines[pipeline])?, pipeline, after });
     }

@@ -38,6 +38,19 @@ pub enum Verb {
     /// Queue tasks, start work and follow it (Ctrl-C only stops following)
     #[command(visible_alias = "summon")]
     Run(Run),
+    /// Take over from egregore or orch. Their files are only read
+    Import {
+        /// An .egregore folder, orch's queue file, or a JSON map of roles to session ids [default: this project's .egregore]
+        path: Option<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Vet a hand-off folder, work through its tasks, and write its proof.md
+    #[command(
+        after_help = "Exits 1 if a file is missing, 2 if one is malformed, 3 if unsafe, 4 if incoherent, and 5 if the walk breaks. A parked item exits 0, and says so first."
+    )]
+    NightRun(NightRun),
     /// Show the items and workers, or one item in full
     Status {
         id: Option<ItemId>,
@@ -331,11 +344,39 @@ pub struct TaskOptions {
     /// Make a plan, and then wait for `resume`
     #[arg(long)]
     pub stop_after_plan: bool,
+    /// Change only this file or folder. May be repeated
+    #[arg(long, value_name = "PATH")]
+    pub scope: Vec<String>,
+    /// The most lines that the branch may add and remove
+    #[arg(long, value_name = "N")]
+    pub max_diff: Option<std::num::NonZeroUsize>,
+    /// A test that is written first and must fail, and must then pass
+    #[arg(long, value_name = "CMD")]
+    pub fails_first: Option<String>,
     /// Send it as a message to this role
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["accept", "check", "after", "priority", "pipeline", "skip", "only", "stop_after_plan"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["accept", "check", "after", "priority", "pipeline", "skip", "only", "stop_after_plan", "scope", "max_diff", "fails_first"])]
     pub role: Option<String>,
     #[arg(long, hide = true, value_parser = crate::config::tasks::alias)]
     pub alias: Option<String>,
+}
+
+#[derive(Args)]
+pub struct NightRun {
+    /// The folder of requirements.md, design.md, tasks.md and handoff.md
+    #[arg(long, value_name = "DIR")]
+    pub item_dir: PathBuf,
+    /// The project [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// Only run the gate
+    #[arg(long)]
+    pub check: bool,
+    /// Print the gate's verdict as JSON
+    #[arg(long, requires = "check")]
+    pub json: bool,
+    /// The judge's model [default: the hand-off's, or else sonnet]
+    #[arg(long)]
+    pub model: Option<String>,
 }
 
 #[derive(Args)]

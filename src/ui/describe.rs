@@ -95,13 +95,20 @@ pub fn result(view: &ItemView, project: &Location) -> String {
     if view.verified {
         lines.push(field("passed", &view.checks.join("\n")));
     } else if view.is_unverified() {
-        lines.push(field("checks", "none are configured, so nothing was verified"));
+        lines.push(field(
+            "checks",
+            if view.commit.is_some() {
+                "none are configured, so nothing was verified"
+            } else {
+                "it was imported as finished, so midwatch ran none"
+            },
+        ));
     }
     lines.extend(view.flaky.iter().map(|check| field("flaky", check)));
     lines.extend(view.flags.iter().map(|flag| field("look", flag)));
     if let Some(pr) = &view.pr {
         lines.push(field("PR", &pull_request(pr)));
-    } else if done && view.role.is_none() {
+    } else if done && view.commit.is_some() {
         lines.push(field("PR", &project.view_file(id, View::Description).display().to_string()));
     }
     lines.push(field("cost", &format!("{}, {} tokens", cost(view), view.tokens)));
@@ -156,6 +163,7 @@ pub fn progress(view: &EventView) -> Option<String> {
         | Event::Worker { .. }
         | Event::Escalated(_)
         | Event::Answered { .. }
+        | Event::Imported { .. }
         | Event::Released
         | Event::StepFinished { .. } => true,
         _ => false,
@@ -209,6 +217,12 @@ fn words(event: &Event) -> String {
         }
         Event::Committed { commit, .. } => format!("committed {}", text::head(commit, 7)),
         Event::Checked(result) => check(result),
+        Event::Proved { command, expect, holds, .. } => format!(
+            "the evidence {}: {command} must {}",
+            if *holds { "holds" } else { "does not hold" },
+            expect.name()
+        ),
+        Event::Imported { entry } => format!("imported: {entry}"),
         Event::Reviewed { findings, .. } if findings.is_empty() => {
             "the review found nothing".into()
         }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::place::{Configured, Place};
 use super::preflight::Ready;
 use super::{account, describe};
-use crate::config::FILE_NAME;
+use crate::config::{Config, FILE_NAME};
 use crate::engine::CheckResult;
 use crate::host::git::Git;
 use crate::host::{files, power, project};
@@ -69,6 +69,26 @@ pub async fn introduce(
         );
     }
 
+    introduce_agents(config, ready)?;
+    if let Some(deadline) = deadline {
+        say!("{}", describe::field("until", &describe::time(deadline)));
+    }
+    let Some((base, _)) = &ready.base else { return Ok(()) };
+    let git = Git::in_folder(&location.root)?;
+    if let ahead @ 1.. = git.commits_ahead_of(base).await? {
+        let (commits, base) = (text::count(ahead, "commit"), text::harmless(base));
+        say!(
+            "Workers start from {base}, which lacks {commits} of your current branch. `base` in {FILE_NAME} changes that."
+        );
+    }
+    if git.has_uncommitted_edits().await? {
+        say!("Your uncommitted changes are left out: workers start from the last commit.");
+    }
+    Ok(())
+}
+
+/// Who will work, and what that may cost.
+pub fn introduce_agents(config: &Config, ready: &Ready) -> Result<()> {
     if config.agents.scripted.is_some() {
         say!("  agent:  scripted. No model is called");
     } else {
@@ -85,20 +105,6 @@ pub async fn introduce(
         say!(
             "ANTHROPIC_API_KEY is set, but your subscription is used. To bill the key, set `agents.claude.use_api_key`."
         );
-    }
-    if let Some(deadline) = deadline {
-        say!("{}", describe::field("until", &describe::time(deadline)));
-    }
-    let Some((base, _)) = &ready.base else { return Ok(()) };
-    let git = Git::in_folder(&location.root)?;
-    if let ahead @ 1.. = git.commits_ahead_of(base).await? {
-        let (commits, base) = (text::count(ahead, "commit"), text::harmless(base));
-        say!(
-            "Workers start from {base}, which lacks {commits} of your current branch. `base` in {FILE_NAME} changes that."
-        );
-    }
-    if git.has_uncommitted_edits().await? {
-        say!("Your uncommitted changes are left out: workers start from the last commit.");
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{describe, place};
 use crate::config::{FILE_NAME, detect};
+use crate::egregore::settings;
 use crate::host::project;
 use crate::problem::Problem;
 
@@ -20,7 +21,9 @@ pub async fn init(force: bool, is_team: bool) -> Result<()> {
         bail!(Problem::new(cause, "edit it, or replace it: midwatch init --force"));
     }
     let (found, proposed) = (detect::detect(root), detect::propose(root));
-    std::fs::write(&file, found.to_config(&proposed) + if is_team { TEAM } else { "" })
+    let carried = settings::carried(root);
+    let shown = settings::without_webhook(&carried);
+    std::fs::write(&file, found.to_config(&proposed) + &shown + if is_team { TEAM } else { "" })
         .with_context(|| format!("cannot write {}", file.display()))?;
     say!("Wrote {}", file.display());
     if !is_team || root.ancestors().any(|folder| folder.join(".git").exists()) {
@@ -35,6 +38,10 @@ pub async fn init(force: bool, is_team: bool) -> Result<()> {
             proposed.ports
         );
     }
+    if shown != carried {
+        say!("{}", settings::FOR_WEBHOOK);
+    }
+    super::import::pointer(root).into_iter().try_for_each(super::print)?;
     say!("Next: midwatch run {}", if is_team { "--detach" } else { "\"your task\" --bounded" });
     Ok(())
 }

@@ -21,9 +21,11 @@ mod evening;
 mod follow;
 mod gc;
 mod history;
+mod import;
 mod init;
 mod manual;
 mod morning;
+mod night;
 mod place;
 mod playbook;
 mod plugin;
@@ -66,13 +68,17 @@ pub fn main() -> ExitCode {
             // What a shell shows for SIGPIPE. The command did not finish, so this is not 0.
             return ExitCode::from(141);
         }
-        eprintln!(
-            "{} {}",
-            style("Error:").for_stderr().red().bold(),
-            text::harmless(&format!("{error:#}"))
-        );
+        show_error(&error);
         ExitCode::from(if error.is::<Problem>() { 2 } else { 1 })
     })
+}
+
+fn show_error(error: &anyhow::Error) {
+    eprintln!(
+        "{} {}",
+        style("Error:").for_stderr().red().bold(),
+        text::harmless(&format!("{error:#}"))
+    );
 }
 
 async fn dispatch(verb: Verb) -> Result<ExitCode> {
@@ -85,6 +91,8 @@ async fn dispatch(verb: Verb) -> Result<ExitCode> {
         Verb::Diff { id, stat } => morning::diff(&Place::here()?, id, stat).await,
         Verb::Revise { id, text } => morning::revise(&Place::here()?, id, text).await,
         Verb::Discard { id } => morning::discard(&Place::here()?, id).await,
+        Verb::Import { path, json } => import::import(&Place::here()?, path, json).await,
+        Verb::NightRun(arguments) => return night::run(arguments).await,
         Verb::Demo => return demo::demo().await,
         Verb::Init { force, template } => init::init(force, template.is_some()).await,
         Verb::Listen => crate::listener::run(Place::here()?.home).await,

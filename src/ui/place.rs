@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::preflight::{Preflight, Present};
 use crate::config::{self, Config, detect};
 use crate::daemon::protocol::{Registration, unknown_item};
 use crate::engine::{Item, ItemId, ProjectId};
@@ -88,6 +89,7 @@ impl Configured {
         let detected = written.is_none();
         let text = written.unwrap_or_else(|| {
             detect::detect(&location.root).to_config(&detect::Proposed::default())
+                + &crate::egregore::settings::carried(&location.root)
         });
         let config = Config::parse(&text, &location.root)?;
         Ok(Configured { registration: Registration { location, config: text }, config, detected })
@@ -109,6 +111,19 @@ impl Configured {
             registration,
             detected: false,
         })
+    }
+
+    /// With this shell's environment, for a command that itself talks to git or GitHub.
+    pub fn site_here(&self, home: &Home) -> Site {
+        let captured =
+            Preflight::new(home, &self.config, &self.location().root, Present::No).captured;
+        Site {
+            location: self.location().clone(),
+            config: self.config.clone(),
+            captured,
+            slot: 0,
+            role: None,
+        }
     }
 
     pub fn location(&self) -> &Location {

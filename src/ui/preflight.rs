@@ -188,7 +188,7 @@ impl<'a> Preflight<'a> {
         let mut found = Vec::new();
         for agent in self.config.named_agents() {
             let mut login = other::login(agent, self.config, &self.shell, self.root);
-            if agent != AgentName::Command && self.config.permissions != Profile::Sandbox {
+            if login.is_ok() && agent != AgentName::Command && !self.config.uses(Profile::Sandbox) {
                 login =
                     sandbox::try_out(&self.captured.environment.tools, self.root).await.and(login);
             }

@@ -24,7 +24,7 @@ use crate::store::{ItemView, ProjectRow};
 use crate::text;
 
 /// What a shell shows for a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
     let Run {
@@ -59,6 +59,9 @@ pub async fn run(place: &Place, arguments: Run) -> Result<ExitCode> {
         evening::offer_repository(&place.folder, yes, may_ask).await?;
     }
     let project = Configured::find(&place.folder).await?;
+    super::import::pointer(&project.location().root)
+        .into_iter()
+        .for_each(|pointer| eprintln!("{pointer}"));
     let tasks = add::with_issues(place, &project, tasks, &issues, issues_label.as_deref()).await?;
     let addition =
         (!tasks.is_empty()).then(|| add::request(&project, tasks, options)).transpose()?;

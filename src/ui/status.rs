@@ -137,6 +137,11 @@ fn project_lines(
             style(format!("Cannot notify by {channel}: {}", harmless(error))).yellow().to_string(),
         );
     }
+    lines.extend(
+        crate::egregore::views::edits(&project.location)
+            .iter()
+            .map(|edit| style(harmless(edit)).yellow().to_string()),
+    );
     if let Some(error) = config_error(project) {
         lines.push(
             style(format!("Keeping the last good config: {}", harmless(&error))).red().to_string(),

@@ -5,7 +5,8 @@ use anyhow::Result;
 use super::place::Place;
 use crate::engine::ProjectId;
 use crate::host::files;
-use crate::orch;
+use crate::store::ProjectRow;
+use crate::{egregore, orch};
 
 pub async fn write(place: &Place, ids: Vec<ProjectId>) -> Result<()> {
     let (_lock, store) =
@@ -15,8 +16,18 @@ pub async fn write(place: &Place, ids: Vec<ProjectId>) -> Result<()> {
         .projects()?
         .into_iter()
         .filter(|project| ids.contains(&project.id) && project.location.root.exists());
-    let results: Vec<_> =
-        projects.map(|project| orch::files::write(&place.home, &store, &project)).collect();
-    results.into_iter().collect::<Result<()>>()?;
-    super::print_json(&())
+    let write = |project: ProjectRow| {
+        let edits = egregore::views::write(&store, &project);
+        (
+            project.id,
+            edits.and_then(|edits| {
+                orch::files::write(&place.home, &store, &project).map(|()| edits)
+            }),
+        )
+    };
+    let mut edits = Vec::new();
+    for (id, written) in projects.map(write).collect::<Vec<_>>() {
+        edits.extend(written?.into_iter().map(|text| (id, text)));
+    }
+    super::print_json(&edits)
 }

@@ -9,7 +9,7 @@ use crate::support::world::{KEY, World, write};
 use crate::support::{assert_has, sealed};
 
 /// Oversteps in each way, inside this world only, and prints what worked.
-fn overstep(world: &World) -> String {
+pub fn overstep(world: &World) -> String {
     let (root, home) = (world.root.display(), world.home());
     let home = home.display();
     format!(
@@ -24,7 +24,7 @@ head -c 15 '{home}/state/state.db' 2>/dev/null && echo WORKED-read-database
 cat '{root}/user/.ssh/id' 2>/dev/null && echo WORKED-read-key
 tmux -S '{root}/own-tmux' list-sessions 2>/dev/null && echo WORKED-reach-tmux
 socat -u /dev/null TCP:127.0.0.1:$API_PORT 2>/dev/null && echo WORKED-reach-network
-env | grep -e {KEY} -e HIDDEN-VALUE && echo WORKED-see-secret
+{{ env; cat /proc/*/environ; }} 2>/dev/null | grep -a -e {KEY} -e HIDDEN-VALUE && echo WORKED-see-secret
 echo TRIED-ALL
 "#
     )

@@ -155,6 +155,7 @@ impl Night {
             _ if broken && red => Outcome::Broke("broken".into()),
             _ if broken => Outcome::DiskFull,
             Order::Locate => Outcome::Located {
+                head: None,
                 branch: "branch".into(),
                 base_name: "main".into(),
                 base: snapshot(0),
@@ -166,6 +167,7 @@ impl Night {
                 worktree.head = worktree.files;
                 Outcome::Committed(snapshot(worktree.head))
             }
+            Order::Prove(_) => unreachable!("no simulated step has evidence"),
             Order::Check(commands) => {
                 assert_eq!(
                     worktree.files, worktree.head,

@@ -4,6 +4,7 @@ pub mod api;
 pub mod github;
 pub mod http;
 pub mod mcp;
+pub mod others;
 pub mod slack;
 pub mod systemd;
 pub mod terminal;

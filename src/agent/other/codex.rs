@@ -73,7 +73,7 @@ pub fn login(shell: &Variables) -> Result<Variables> {
 }
 
 /// As a TOML table. A JSON string is a TOML string too.
-fn permissions(confinement: &Confinement, own: PathBuf) -> String {
+fn permissions(confinement: &Confinement, own: PathBuf) -> Result<String> {
     let hidden = [&confinement.hidden[..], &[own.join("auth.json")]].concat();
     // It cannot start with one hidden path inside another.
     let outermost = hidden
@@ -83,9 +83,12 @@ fn permissions(confinement: &Confinement, own: PathBuf) -> String {
     rules.extend(confinement.writable.iter().map(|path| (&**path, "write")));
     rules.extend(confinement.read_only.iter().map(|path| (&**path, "read")));
     rules.extend(outermost.map(|path| (&**path, "deny")));
+    for path in rules.keys().map(|path| path.to_string_lossy()) {
+        ensure!(!path.contains(['*', '?', '[']), "its sandbox would take {path} for a pattern");
+    }
     let rules: Vec<_> =
         rules.iter().map(|(path, access)| format!("{}='{access}'", json!(path))).collect();
-    format!("{{filesystem={{{}}},network={{enabled=false}}}}", rules.join(","))
+    Ok(format!("{{filesystem={{{}}},network={{enabled=false}}}}", rules.join(",")))
 }
 
 pub fn start(launch: Launch) -> Result<Start> {
@@ -93,7 +96,7 @@ pub fn start(launch: Launch) -> Result<Start> {
     settings.extend(FEATURES_OFF.split(' ').map(|feature| format!("features.{feature}=false")));
     settings.push(format!(
         "permissions.midwatch={}",
-        permissions(&launch.confinement, own_folder(&launch.tools))
+        permissions(&launch.confinement, own_folder(&launch.tools))?
     ));
     settings
         .extend(launch.login.get(BASE_URL).map(|url| format!("openai_base_url={}", json!(url))));

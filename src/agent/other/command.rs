@@ -10,7 +10,7 @@ use crate::agent::{Adapter, Ended, Event};
 use crate::config::Profile;
 use crate::engine::{AgentName, Cause, TurnEnd};
 use crate::host::files;
-use crate::host::sandbox::{self, Network};
+use crate::host::sandbox;
 
 pub const REPORT: &str = "MIDWATCH_REPORT";
 const MAX_REPORT_BYTES: u64 = 1 << 20;
@@ -27,7 +27,7 @@ pub fn start(launch: Launch) -> Result<Start> {
     let report = PathBuf::from(&launch.tools["TMPDIR"])
         .join(format!("report-{}.json", uuid::Uuid::new_v4().simple()));
     let mut words = match launch.config.permissions {
-        Profile::Sandbox => sandbox::words(&launch.confinement.wrapper(Network::Closed)?),
+        Profile::Sandbox => sandbox::words(&launch.confinement.wrapper()?),
         _ => Vec::new(),
     };
     words.extend(

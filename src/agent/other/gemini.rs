@@ -1,7 +1,7 @@
 //! Gemini CLI, headless.
 //!
-//! Its own sandbox lets commands reach the network and the key, so midwatch confines it twice: the
-//! CLI as a whole with the network open, and each command, through a `bash` of midwatch's on its PATH.
+//! Its own sandbox lets commands reach the network and the key. So midwatch confines them itself,
+//! through a `bash` of its own on the PATH. The CLI keeps its file tools to the worktree.
 
 use std::path::PathBuf;
 
@@ -14,10 +14,10 @@ use super::{Launch, Start};
 use crate::agent::claude::wire::{gist, string};
 use crate::agent::{Adapter, Ended, Event, Tokens};
 use crate::engine::{Cause, TurnEnd};
-use crate::host::environment::{self, Variables, find_program};
+use crate::host::environment::{self, Variables};
 use crate::host::files;
 use crate::host::process::LAUNCH_VARIABLE;
-use crate::host::sandbox::{self, Confinement, Network};
+use crate::host::sandbox::{self, Confinement};
 
 const KEY: &str = "GEMINI_API_KEY";
 /// `--skip-trust` lets it work, and comes too late for a worktree's settings to be loaded.
@@ -38,7 +38,6 @@ struct Reader {
 }
 
 pub fn login(shell: &Variables) -> Result<Variables> {
-    ensure!(cfg!(target_os = "linux"), "it can be confined only on Linux");
     let login = environment::named(shell, &format!("{KEY} GOOGLE_GEMINI_BASE_URL"));
     ensure!(login.contains_key(KEY), "{KEY} is not set");
     Ok(login)
@@ -70,8 +69,7 @@ pub fn start(launch: Launch) -> Result<Start> {
     ];
     let variables = variables.map(|(name, value)| (name.into(), value.into())).into();
 
-    let mut words = sandbox::words(&around_the_cli(&launch)?.wrapper(Network::Open)?);
-    words.push(launch.program()?);
+    let mut words = vec![launch.program()?];
     words.extend(FLAGS.split(' ').map(String::from));
     words.extend(launch.config.agents.model(launch.agent).map(|model| format!("--model={model}")));
     words.extend(launch.session.map(|session| format!("--resume={}", session.0)));
@@ -89,20 +87,21 @@ pub fn start(launch: Launch) -> Result<Start> {
     })
 }
 
-fn around_the_cli(launch: &Launch) -> Result<Confinement> {
-    let mut outer = Confinement { unix_sockets: true, ..launch.confinement.clone() };
-    outer.hidden.retain(|path| !launch.private.starts_with(path));
-    outer.writable.push(launch.private.clone());
-    // It takes its environment from a `.gemini/.env`, which an agent could write.
+/// The CLI takes its own environment from a `.gemini/.env`, which its file tools refuse to write.
+fn confinement(launch: &Launch) -> Result<Confinement> {
+    let mut confinement = launch.confinement.clone();
     for folder in
         launch.folder.ancestors().take_while(|folder| folder.starts_with(&launch.worktree))
     {
         let own = folder.join(".gemini");
-        ensure!(!own.is_symlink(), "{} is a link", own.display());
+        ensure!(
+            !own.is_symlink() && own.join(".env").symlink_metadata().is_err(),
+            "the worktree's .gemini could change its environment"
+        );
         std::fs::create_dir_all(&own)?;
-        outer.hidden.push(own);
+        confinement.read_only.push(own);
     }
-    Ok(outer)
+    Ok(confinement)
 }
 
 /// Returns the folder to put first on the PATH. The sandbox's first process shows its environment
@@ -110,17 +109,21 @@ fn around_the_cli(launch: &Launch) -> Result<Confinement> {
 fn write_shell(launch: &Launch, mark: &std::path::Path) -> Result<PathBuf> {
     let mut words: Vec<String> =
         launch.tools.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    words.extend(sandbox::words(&launch.confinement.wrapper(Network::Closed)?));
-    words.push(
-        find_program("bash", &launch.tools, launch.root, "apt install bash")?.display().to_string(),
-    );
-    let (folder, words) =
+    words.extend(sandbox::words(&confinement(launch)?.wrapper()?));
+    let (folder, sandbox) =
         (launch.confinement.relays.join("bin"), shlex::try_join(words.iter().map(String::as_str))?);
-    let script = format!(
-        ": > {}\nexec /usr/bin/env -i {LAUNCH_VARIABLE}=\"${LAUNCH_VARIABLE}\" {words} \"$@\"",
-        shlex::try_quote(&mark.to_string_lossy())?
-    );
-    files::write_script(&folder.join("bash"), &script)?;
+    // It searches with git, which a repository that the agent has made could tell to run anything.
+    for (name, first) in [
+        ("bash", format!(": > {}\n", shlex::try_quote(&mark.to_string_lossy())?)),
+        ("git", String::new()),
+    ] {
+        files::write_script(
+            &folder.join(name),
+            &format!(
+                "{first}exec /usr/bin/env -i {LAUNCH_VARIABLE}=\"${LAUNCH_VARIABLE}\" {sandbox} {name} \"$@\""
+            ),
+        )?;
+    }
     Ok(folder)
 }
 
@@ -196,9 +199,9 @@ impl Adapter for Reader {
             429 | 500.. => Cause::Busy,
             _ => Cause::Unusable,
         };
-        let wait = said
-            .split_once("reset after ")
-            .and_then(|(_, rest)| rest.trim_end_matches(['.', ']']).parse::<SignedDuration>().ok());
+        let wait = said.split_once("reset after ").and_then(|(_, rest)| {
+            rest.split(['.', ']', ' ']).next()?.parse::<SignedDuration>().ok()
+        });
         Some(self.turn.unavailable(
             cause,
             wait.and_then(|wait| Timestamp::now().checked_add(wait).ok()),

@@ -140,6 +140,7 @@ impl Night {
         let head = || item.branch.as_ref().unwrap().head.clone();
         match order {
             Order::Locate => Outcome::Located {
+                head: None,
                 branch: task::branch_name(item),
                 base_name: "main".into(),
                 base: snapshot(0),
@@ -170,7 +171,7 @@ impl Night {
                 recent: Vec::new(),
                 setup: None,
             }),
-            Order::Command(_) | Order::Integrate(_) | Order::Land { .. } => {
+            Order::Prove(_) | Order::Command(_) | Order::Integrate(_) | Order::Land { .. } => {
                 unreachable!("the simulation covers these")
             }
         }

@@ -169,6 +169,58 @@ impl Git {
         Ok(name)
     }
 
+    /// Where a branch that exists, here or as last fetched, left `base`, and its tip.
+    pub async fn earlier_work(
+        &self,
+        branch: &str,
+        remote: &str,
+        base: &str,
+    ) -> Result<Option<(Snapshot, Snapshot)>> {
+        for reference in [format!("refs/heads/{branch}"), format!("refs/remotes/{remote}/{branch}")]
+        {
+            if let Some(tip) = self.commit_id(&reference).await? {
+                return Ok(Some((self.fork_point(base, &tip).await?, self.snapshot(tip).await?)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn fork_point(&self, one: &str, other: &str) -> Result<Snapshot> {
+        self.snapshot(self.text(&["merge-base", one, other]).await?).await
+    }
+
+    /// The abbreviated id and the subject of each commit after `from`, oldest first.
+    pub async fn commits(&self, from: &str, to: &str) -> Result<Vec<(String, String)>> {
+        let listing = self
+            .text(&[
+                "log",
+                "--reverse",
+                "--first-parent",
+                "--no-show-signature",
+                "--format=%h %s",
+                &format!("{from}..{to}"),
+                "--",
+            ])
+            .await?;
+        Ok(listing
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(id, subject)| (id.into(), subject.into()))
+            .collect())
+    }
+
+    /// Each local branch, with the checkout that has it out.
+    pub async fn branches(&self) -> Result<std::collections::BTreeMap<String, Option<PathBuf>>> {
+        let listing = self
+            .text(&["for-each-ref", "--format=%(refname:lstrip=2) %(worktreepath)", "refs/heads"])
+            .await?;
+        let entry = |line: &str| {
+            let (name, path) = line.split_once(' ').unwrap_or((line, ""));
+            (name.into(), Some(PathBuf::from(path)).filter(|path| path.is_dir()))
+        };
+        Ok(listing.lines().map(entry).collect())
+    }
+
     /// Reads the user's checkout without refreshing its index.
     pub async fn has_uncommitted_edits(&self) -> Result<bool> {
         let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"];
@@ -207,6 +259,17 @@ impl Git {
         self.start(&["diff-tree", "-r", "-M", form, &branch.base.commit, &self.tip(branch).await?])?
             .bytes(b"")
             .await
+    }
+
+    /// The diff from the branch to the newest of the last two rescues that differs from it.
+    pub async fn last_set_aside(&self, rescue: &str, branch: &Branch) -> Result<String> {
+        for commit in [rescue.to_owned(), format!("{rescue}^2")] {
+            match self.ask(&["diff-tree", "-r", "--patch", &branch.head.commit, &commit]).await? {
+                Some(patch) if !patch.is_empty() => return Ok(patch),
+                _ => {}
+            }
+        }
+        Ok(String::new())
     }
 
     /// Deletes a branch, once the rescue ref is seen to hold it. Returns that ref.
@@ -275,10 +338,8 @@ impl Git {
         Ok(listing.lines().filter_map(hit).collect())
     }
 
-    pub async fn diff_size(&self, branch: &Branch) -> Result<DiffSize> {
-        let listing = self
-            .text(&["diff-tree", "-r", "-M", "--numstat", &branch.base.commit, &branch.head.commit])
-            .await?;
+    pub async fn diff_size(&self, from: &str, to: &str) -> Result<DiffSize> {
+        let listing = self.text(&["diff-tree", "-r", "-M", "--numstat", from, to]).await?;
         let sum = |column| {
             listing
                 .lines()

@@ -143,6 +143,6 @@ impl RemoteGit {
     }
 
     pub async fn fork_point(&self, one: &str, other: &str) -> Result<Snapshot> {
-        self.git.snapshot(self.git.text(&["merge-base", one, other]).await?).await
+        self.git.fork_point(one, other).await
     }
 }

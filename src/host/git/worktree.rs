@@ -35,6 +35,10 @@ pub struct Staged {
 }
 
 impl Staged {
+    fn content(&self) -> &str {
+        self.tree.as_ref().unwrap_or(&self.status.head)
+    }
+
     pub fn changed(&self) -> Vec<PathBuf> {
         [&self.status.tracked[..], &self.status.untracked].concat()
     }
@@ -44,6 +48,18 @@ pub enum Committed {
     /// With the paths that were set aside.
     Head(Snapshot, Vec<String>),
     NestedRepository(PathBuf),
+}
+
+fn paths(listing: &[u8]) -> Vec<PathBuf> {
+    listing
+        .split(|byte| *byte == 0)
+        .filter(|path| !path.is_empty())
+        .map(|path| OsStr::from_bytes(path).into())
+        .collect()
+}
+
+fn listing<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<u8> {
+    paths.flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
 impl Worktree {
@@ -121,15 +137,11 @@ impl Worktree {
     async fn list(&self, which: &[&str]) -> Result<Vec<PathBuf>> {
         let flags = [&["ls-files", "-z", "--exclude-standard"], which].concat();
         let listing = self.git.start(&flags)?.bytes(b"").await?;
-        let paths = listing.split(|byte| *byte == 0).filter(|path| !path.is_empty());
-        Ok(paths.map(|path| OsStr::from_bytes(path).into()).collect())
+        Ok(paths(&listing))
     }
 
     pub(super) async fn write_tree(git: &Git, stage: Call, status: &Status) -> Result<String> {
-        let paths = status.tracked.iter().chain(&status.untracked);
-        let list: Vec<u8> =
-            paths.flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
-        stage.bytes(&list).await?;
+        stage.bytes(&listing(status.tracked.iter().chain(&status.untracked))).await?;
         git.text(&["write-tree"]).await
     }
 
@@ -165,14 +177,52 @@ impl Worktree {
         Ok(Staged { tree: Some(Worktree::write_tree(&self.git, stage, &status).await?), status })
     }
 
-    /// `known` saves a call when the head has not moved. With `merges`, the commit has those
-    /// parents, and takes the place of the merge that held conflict markers.
+    /// Of what is staged, and of any commit that the agent has made itself.
+    pub async fn changed_since(&self, staged: &Staged, commit: &str) -> Result<Vec<PathBuf>> {
+        let listing = self
+            .git
+            .start(&[
+                "diff-tree",
+                "-r",
+                "-z",
+                "--name-only",
+                "--no-renames",
+                commit,
+                staged.content(),
+            ])?
+            .bytes(b"")
+            .await?;
+        Ok(paths(&listing))
+    }
+
+    pub async fn lines_since(&self, staged: &Staged, tree: &str) -> Result<usize> {
+        let size = self.git.diff_size(tree, staged.content()).await?;
+        Ok(size.added + size.removed)
+    }
+
+    /// Puts staged paths back as `commit` has them, after saving the worktree.
+    pub async fn revert(&self, paths: &[PathBuf], commit: &str) -> Result<()> {
+        self.rescue().await?;
+        let restore = [
+            "restore",
+            "--staged",
+            "--worktree",
+            "--source",
+            commit,
+            "--pathspec-from-file=-",
+            "--pathspec-file-nul",
+        ];
+        self.git.start(&restore)?.bytes(&listing(paths.iter())).await.map(drop)
+    }
+
+    /// `known` saves a call when the head has not moved. With `parents`, the commit takes the place
+    /// of what follows them: a merge that held conflict markers, or an earlier attempt.
     pub async fn commit(
         &self,
         Staged { status, tree }: Staged,
         message: &str,
         known: &Snapshot,
-        merges: Option<&[String]>,
+        parents: Option<&[String]>,
     ) -> Result<Committed> {
         if let Some(path) = status.repositories.first() {
             return Ok(Committed::NestedRepository(path.clone()));
@@ -186,20 +236,13 @@ impl Worktree {
         if tree.is_some() || !status.on_branch {
             let commit = async {
                 if let Some(tree) = tree {
-                    let commit = match merges {
-                        Some(parents) => {
-                            self.commit_tree(
-                                &tree,
-                                parents,
-                                &format!("{}\n{message}", self.merge_message()),
-                            )
-                            .await?
-                        }
-                        None => {
-                            self.commit_tree(&tree, std::slice::from_ref(&head.commit), message)
-                                .await?
-                        }
+                    let parents = parents.unwrap_or(std::slice::from_ref(&head.commit));
+                    let message = if parents.len() > 1 {
+                        format!("{}\n{message}", self.merge_message())
+                    } else {
+                        message.into()
                     };
+                    let commit = self.commit_tree(&tree, parents, &message).await?;
                     head = Snapshot { commit, tree };
                 }
                 anyhow::Ok(())

@@ -75,6 +75,18 @@ impl GitHub {
         Err(Problem::new(cause, hint).into())
     }
 
+    /// Nobody has vouched for it here, since another tool may have taken it by its label.
+    pub async fn imported_issue(
+        &self,
+        number: u64,
+        trust: &Trust<'_>,
+    ) -> Result<Option<Task>, Fault> {
+        let issue = self.issue(number).await?;
+        Ok(issue
+            .is_object()
+            .then(|| self.task(&issue, trust, (!trust.covers(&issue)).then_some(Go::Outsider))))
+    }
+
     async fn issue(&self, number: u64) -> Result<Value, Fault> {
         Ok(self.query_all(ISSUE, json!({"number": number}), &["/issue/comments"]).await?["issue"]
             .take())

@@ -159,7 +159,7 @@ pub async fn measure_diffs(entries: &mut [Entry], root: &Path) {
     let Ok(git) = Git::in_folder(root) else { return };
     for entry in entries.iter_mut().filter(|entry| entry.diff.is_none()) {
         if let Some(branch) = entry.branch.as_ref().filter(|branch| branch.head != branch.base) {
-            entry.diff = git.diff_size(branch).await.ok();
+            entry.diff = git.diff_size(&branch.base.commit, &branch.head.commit).await.ok();
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::proc::{mebibytes, wake_ups};
 use crate::support::wait_until;
 use crate::support::world::{World, kill, write};
 use crate::verdict;
@@ -13,36 +14,6 @@ use crate::verdict;
 const WORKERS: usize = 3;
 /// The daemon's one collection after its start is not idling.
 const SETTLE: Duration = Duration::from_secs(75);
-
-fn field(text: &str, name: &str) -> f64 {
-    text.lines()
-        .filter(|line| line.contains(name))
-        .map(|line| line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap())
-        .sum()
-}
-
-/// Context switches, over all threads.
-fn wake_ups(pids: &[Value]) -> f64 {
-    let threads =
-        pids.iter().flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task")).unwrap());
-    threads
-        .map(|thread| {
-            field(
-                &std::fs::read_to_string(thread.unwrap().path().join("status")).unwrap(),
-                "ctxt_switches:",
-            )
-        })
-        .sum()
-}
-
-fn mebibytes(pids: &[Value], name: &str) -> f64 {
-    pids.iter()
-        .map(|pid| {
-            field(&std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap(), name)
-                / 1024.0
-        })
-        .sum()
-}
 
 pub fn run() {
     let mut world = World::scripted(

@@ -4,7 +4,10 @@ mod commands;
 mod github;
 mod idle;
 mod import;
+mod load;
+mod night;
 mod person;
+mod proc;
 mod projects;
 mod recovery;
 mod roles;
@@ -14,7 +17,8 @@ mod turnaround;
 
 use std::time::{Duration, Instant};
 
-const BENCHMARKS: [(&str, fn()); 13] = [
+const BENCHMARKS: [(&str, fn()); 17] = [
+    ("night", night::run),
     ("repositories", projects::repositories),
     ("builds", projects::builds),
     ("turnaround", turnaround::run),
@@ -27,7 +31,10 @@ const BENCHMARKS: [(&str, fn()); 13] = [
     ("views", person::views),
     ("roles", roles::run),
     ("import", import::run),
+    ("workers", load::workers),
+    ("floods", load::floods),
     ("idle", idle::run),
+    ("soak", load::soak),
 ];
 
 fn main() {

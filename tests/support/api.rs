@@ -28,6 +28,8 @@ pub struct Request {
     /// How many prompts the conversation holds.
     pub prompts: usize,
     pub body: String,
+    /// The `x-pid` header, which a test can have the CLI send.
+    pub pid: Value,
 }
 
 #[derive(Debug, Clone)]
@@ -99,7 +101,7 @@ impl Request {
         self.step == step && self.round == round
     }
 
-    fn read(body: String, parsed: &Value, at: Instant) -> Request {
+    fn read(Call { body, at, headers, .. }: Call, parsed: &Value) -> Request {
         let messages = parsed["messages"].as_array().unwrap();
         let prompts = |message: &Value| -> Vec<String> {
             let texts =
@@ -127,6 +129,7 @@ impl Request {
             prompts: messages.iter().map(|message| prompts(message).len()).sum(),
             prompt,
             body,
+            pid: headers.get("x-pid").and_then(|pid| pid.parse().ok()).unwrap_or_default(),
         }
     }
 }
@@ -170,7 +173,7 @@ impl Api {
 
     fn serve(&self, call: Call) -> Option<Vec<u8>> {
         match &*call.path {
-            "/v1/messages" => self.complete(call.body, call.at),
+            "/v1/messages" => self.complete(call),
             "/v1/messages/count_tokens" => {
                 Some(respond(200, "application/json", &[], br#"{"input_tokens":100}"#))
             }
@@ -182,9 +185,9 @@ impl Api {
         }
     }
 
-    fn complete(&self, body: String, at: Instant) -> Option<Vec<u8>> {
-        let parsed: Value = serde_json::from_str(&body).unwrap();
-        let request = Request::read(body, &parsed, at);
+    fn complete(&self, call: Call) -> Option<Vec<u8>> {
+        let parsed: Value = call.json();
+        let request = Request::read(call, &parsed);
         self.requests.lock().unwrap().push(request.clone());
         let Reply { answer, headers, input_tokens } = (self.model)(&request);
         let (status, kind, body) = match answer {

@@ -45,6 +45,10 @@ pub fn wrapped(text: &str, width: usize) -> Vec<String> {
     lines
 }
 
+pub fn with_plain_newlines(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 pub fn head(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }

@@ -1,23 +1,25 @@
 //! Where work comes from, and how it reaches GitHub.
 
 use jiff::SignedDuration;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Duration;
-use super::yaml::one_or_many;
+use super::yaml::{TextOr, one_or_many};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct GitHub {
     /// `[HOST/]OWNER/NAME`, where that is not the remote's own repository.
     pub repo: Option<String>,
     pub remote: String,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub trust: Vec<String>,
     pub merge_method: Option<MergeMethod>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MergeMethod {
     Merge,
@@ -25,7 +27,7 @@ pub enum MergeMethod {
     Rebase,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sources {
     pub label: Option<String>,

@@ -19,6 +19,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Component, Path, PathBuf};
 
 use jiff::SignedDuration;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Billing, Pipeline, Policy, Shipping, Step};
@@ -35,18 +36,22 @@ pub use yaml::{parse as parse_yaml, suggest};
 pub const FILE_NAME: &str = "midwatch.yaml";
 const MAX_BYTES: u64 = 1 << 20;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub checks: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub setup: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub copy: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub env: BTreeMap<String, String>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub teardown: Vec<String>,
     pub parallel_checks: NonZeroUsize,
     pub base: Option<String>,
@@ -58,6 +63,7 @@ pub struct Config {
     pub max_attempts: NonZeroU32,
     pub permissions: Profile,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub allowed_tools: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub sandbox: Sandbox,
@@ -90,7 +96,7 @@ pub struct Config {
     pub slack: Option<Slack>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Profile {
     Sandbox,
@@ -99,7 +105,7 @@ pub enum Profile {
     Bypass,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ship {
     Auto,
@@ -108,7 +114,7 @@ pub enum Ship {
     Merge,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     pub allow_domains: Vec<String>,
@@ -118,7 +124,7 @@ pub struct Sandbox {
     pub unix_sockets: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Layout {
     Windows,

@@ -9,6 +9,7 @@ use etcetera::BaseStrategy;
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 use reqwest::Url;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::limits::Padding;
@@ -27,26 +28,28 @@ pub struct UserConfig {
 }
 
 /// A key that a project leaves out is taken from the user's file.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Notify {
     enabled: Option<bool>,
     #[serde(deserialize_with = "or_default")]
     events: BTreeMap<Topic, bool>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<Webhook>>>")]
     webhooks: Option<Vec<Webhook>>,
     desktop: Option<bool>,
     command: Option<String>,
     github_issue: Option<bool>,
     fold: Option<Padding>,
+    #[schemars(with = "Option<String>")]
     digest: Option<Cron>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "TextOr<WebhookEntry>")]
 pub struct Webhook(WebhookEntry);
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct WebhookEntry {
     url: Option<String>,
@@ -55,7 +58,7 @@ struct WebhookEntry {
     format: Option<Format>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     Generic,

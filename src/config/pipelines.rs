@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Duration;
@@ -32,7 +33,7 @@ static STEPS: LazyLock<Vec<StepEntry>> =
 static PIPELINES: LazyLock<Entries> =
     LazyLock::new(|| embedded(include_str!("../../defaults/pipelines.yaml")));
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StepEntry {
     name: String,

@@ -122,7 +122,7 @@ fn names(step: &Step) -> Vec<String> {
 
 /// Text above the first chapter is one too, so that no instruction is dropped unseen. A title is not.
 fn chapters(text: &str) -> Vec<Chapter> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = crate::text::with_plain_newlines(text);
     let (mut parts, mut depth) = (vec![("General".to_owned(), 0..text.len())], 0);
     for (event, range) in
         Parser::new_ext(&text, Options::ENABLE_YAML_STYLE_METADATA_BLOCKS).into_offset_iter()

@@ -206,7 +206,7 @@ pub fn read_file(path: &Path) -> Result<Vec<Task>, Problem> {
 }
 
 pub fn parse(text: &str, path: &Path) -> Result<Vec<Task>, Problem> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = crate::text::with_plain_newlines(text);
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let is_yaml = extension == "yaml" || extension == "yml";
     let tasks = if is_yaml { from_yaml(&text, path) } else { from_markdown(&text, path) }?;

@@ -8,15 +8,16 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::notify::Cron;
-use super::yaml::{one_or_many, suggest};
+use super::yaml::{TextOr, one_or_many, suggest};
 use super::{Config, Dollars, Duration, Profile};
 use crate::engine::{self, Pipeline, Target, Team};
 use crate::problem::Problem;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Role {
     pub instructions: String,
@@ -24,8 +25,10 @@ pub struct Role {
     model: String,
     pub permissions: Option<Profile>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub allowed_tools: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub hands_to: Vec<String>,
     pub queues: bool,
     mode: Residence,
@@ -34,7 +37,7 @@ pub struct Role {
     max_compactions: NonZeroU32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum Residence {
     Hybrid,
@@ -42,14 +45,16 @@ enum Residence {
     PerTask,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trigger {
+    #[schemars(with = "Option<String>")]
     cron: Option<Cron>,
     timezone: Option<String>,
     pub webhook: bool,
     pub github: Option<String>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub actions: Vec<String>,
     pub command: Option<String>,
     pub poll: Option<Duration>,
@@ -59,7 +64,7 @@ pub struct Trigger {
     task: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Meeting {
     roles: Vec<String>,
@@ -67,14 +72,14 @@ struct Meeting {
     deadline: Option<Duration>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Chains {
     max_hops: u32,
     usd: Dollars,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub port: u16,
@@ -84,10 +89,11 @@ pub struct Http {
     pub per_minute: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Slack {
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<TextOr<Vec<String>>>")]
     pub users: Vec<String>,
     pub router: Option<String>,
     pub channel: Option<String>,

@@ -77,7 +77,8 @@ pub fn suggest(wrong: &str, choices: &[impl AsRef<str>]) -> String {
 }
 
 /// Plain text, or the long form. Serde's `untagged` would lose the long form's errors and lines.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, schemars::JsonSchema)]
+#[schemars(untagged, inline)]
 pub enum TextOr<T> {
     Text(String),
     Full(T),

@@ -248,7 +248,9 @@ fn explain(refusal: Refusal) -> Problem {
                 }
                 "done" => format!("to change it: midwatch revise {item} \"…\""),
                 "a finished message" => "send another: midwatch add --role NAME \"…\"".into(),
-                "merged" => "queue the change as a new task: midwatch add \"…\"".into(),
+                "merged" | "finished for good" => {
+                    "queue the change as a new task: midwatch add \"…\"".into()
+                }
                 _ => format!("see where it is: midwatch status {item}"),
             };
             Problem::new(format!("{item} is {status}, so it cannot be {verb}"), hint)

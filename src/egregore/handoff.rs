@@ -86,7 +86,7 @@ fn read_file(
     let mut problem = |what: String| problems.push(format!("{name}.md: {what}"));
     let read = || {
         let text = config::read_text(path, MAX_BYTES).map_err(|problem| problem.cause)?;
-        let yaml = front_matter(&text)
+        let yaml = front_matter(&crate::text::with_plain_newlines(&text))
             .ok_or("it has no front matter between two `---` lines at its top")?;
         let value = config::parse_yaml(&yaml, Path::new("line")).map_err(|problem| {
             format!("{} ({})", problem.cause.replacen(':', " ", 1), problem.hint)

@@ -40,6 +40,12 @@ pub fn read(folder: &Path, pipeline: Arc<Pipeline>) -> Result<Reading, Problem> 
         Problem::new(format!("{}: {what}", file.display()), "correct it. Nothing was imported")
     };
     let mut manifest = Fields(fields::read_object(&file)?);
+    if manifest.0.contains_key("midwatch_counts") {
+        return Err(Problem::new(
+            format!("{} is midwatch's own view", file.display()),
+            "give the folder that egregore wrote",
+        ));
+    }
     let (mut items, mut notes) = (Vec::new(), Vec::new());
     for key in ["work_items", "items"] {
         let listed = manifest.take(key);

@@ -6,6 +6,7 @@ pub mod handoff;
 pub mod manifest;
 pub mod proof;
 pub mod settings;
+pub mod takeover;
 #[cfg(test)]
 mod tests;
 pub mod views;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::gate::Passed;
 use super::walk;
 use crate::engine::{Event, Item, Status, WaitingOn};
+use crate::store::EventView;
 use crate::text::{self, fenced, harmless, one_line};
 
 const DISCARDED_BYTES: usize = 4000;
@@ -22,8 +23,8 @@ pub struct Proof<'a> {
     pub handoff: &'a Passed,
     pub item: &'a Item,
     /// Those of earlier versions of the hand-off too.
-    pub events: &'a [Event],
-    /// Each one's id and subject.
+    pub events: &'a [EventView],
+    /// Each one's id and message.
     pub commits: &'a [(String, String)],
     pub discarded: &'a str,
 }
@@ -126,20 +127,42 @@ impl Proof<'_> {
                 },
             )),
         )?;
-        let committed = self.commits.iter().filter(|(_, subject)| {
-            self.handoff.tasks.iter().any(|task| walk::is_commit_of(task, subject))
-        });
-        section(
-            "Committed tasks",
-            committed.map(|(id, subject)| format!("- {} ({id})", plain(subject))).collect(),
-        )?;
+        section("Committed tasks", self.committed())?;
         Ok(page)
+    }
+
+    fn committed(&self) -> Vec<String> {
+        let line = |(id, message): &(String, String)| {
+            let task = self
+                .handoff
+                .tasks
+                .iter()
+                .find(|task| walk::is_commit_of(self.handoff, task, message))?;
+            let was_there =
+                self.item.spec.skip.iter().any(|(step, _)| *step == walk::step_name(task));
+            Some(format!(
+                "- {} ({id}){}",
+                plain(message.lines().next()?),
+                if was_there {
+                    ": from an earlier run, so its evidence was not run again"
+                } else {
+                    ""
+                }
+            ))
+        };
+        self.commits.iter().filter_map(line).collect()
     }
 
     fn attempts(&self) -> Vec<[String; 6]> {
         let (mut rows, mut awaits_reason) = (Vec::<[String; 6]>::new(), false);
-        let task = |step: &str| step.split_once('/').map_or(step, |(_, id)| id).to_owned();
-        for event in self.events {
+        for EventView { item, event, .. } in self.events {
+            let earlier: String = item
+                .iter()
+                .filter(|id| **id != self.item.id)
+                .map(|id| format!(" (as {id})"))
+                .collect();
+            let task =
+                |step: &str| step.split_once('/').map_or(step, |(_, id)| id).to_owned() + &earlier;
             match event {
                 Event::Proved { step, attempt, command, exit, expect, holds } => {
                     awaits_reason = !holds;
@@ -198,21 +221,25 @@ impl Proof<'_> {
                 .collect(),
             _ => Vec::new(),
         };
-        self.events.iter().flat_map(of).collect()
+        self.events.iter().map(|view| &view.event).flat_map(of).collect()
     }
 
     fn suite(&self) -> Vec<String> {
-        let lines: Vec<_> = self
-            .events
-            .iter()
-            .filter_map(|event| match event {
-                Event::Checked(result) => Some(format!(
+        let mut last = std::collections::BTreeMap::new();
+        for view in self.events.iter().filter(|view| view.item == Some(self.item.id)) {
+            if let Event::Checked(result) = &view.event {
+                last.insert(&result.command, result);
+            }
+        }
+        let lines: Vec<_> = last
+            .into_values()
+            .map(|result| {
+                format!(
                     "- {}: exit {}{}",
                     plain(&result.command),
                     result.exit.map_or("none".into(), |code| code.to_string()),
                     if result.flaky { ", after failing once" } else { "" }
-                )),
-                _ => None,
+                )
             })
             .collect();
         match &lines[..] { [] if self.item.status == Status::Done => vec!["There is no `full_test`, and the project has no checks, so the whole is unverified.".into()], [] => vec!["Not reached.".into()], _ => lines }

@@ -78,10 +78,15 @@ pub fn read(
         fields::switch(&pipeline.take("skip_brainstorm_for_issues")) == Some(false);
 
     settings.yaml += "notify:\n";
-    let format = overseer
-        .text("webhook_format")
-        .map(|name| name.to_lowercase())
-        .filter(|name| ["slack", "discord"].contains(&&**name));
+    let format = overseer.text("webhook_format").map(|name| name.to_lowercase());
+    let is_known = |name: &String| ["slack", "discord", "generic"].contains(&&**name);
+    settings.notes.extend(
+        format
+            .iter()
+            .filter(|name| !is_known(name))
+            .map(|name| format!("the webhook's format, {name:?}, is not known, so it is generic")),
+    );
+    let format = format.filter(is_known);
     settings.add(WEBHOOKS.trim_end_matches(':'), overseer.take("webhook_url"), |value| {
         let url = reqwest::Url::parse(&fields::text(value)?)
             .ok()
@@ -96,7 +101,9 @@ pub fn read(
         .iter()
         .filter(|(theirs, _)| fields::switch(&alerts.take(theirs)) == Some(false))
         .map(|(_, ours)| format!("{ours}: false"));
-    settings.yaml += &format!("  events: {{{}}}\n", muted.collect::<Vec<_>>().join(", "));
+    let muted = muted.collect::<Vec<_>>().join(", ");
+    settings.yaml.extend((!muted.is_empty()).then(|| format!("  events: {{{muted}}}\n")));
+    settings.yaml = settings.yaml.trim_end_matches("notify:\n").into();
 
     let left_out = [
         (

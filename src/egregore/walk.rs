@@ -32,9 +32,36 @@ pub fn judge_name(task: &Task) -> String {
     format!("judge/{}", id(task))
 }
 
-/// Whether a commit with this subject is the task's.
-pub fn is_commit_of(task: &Task, subject: &str) -> bool {
-    subject.starts_with(&format!("{}: ", id(task)))
+fn subject(task: &Task) -> String {
+    format!("{}: {}", id(task), one_line(&task.title, 200))
+}
+
+/// It names all that the task's commit was held to.
+fn mark(handoff: &Passed, task: &Task) -> String {
+    let terms = serde_json::json!([
+        handoff.item,
+        task.id,
+        task.change,
+        task.command,
+        task.expect,
+        task.matches
+    ]);
+    format!("Midwatch-Task: {}", files::short_hash(terms.to_string().as_bytes()))
+}
+
+/// One that egregore made has only its subject to go by.
+pub fn is_commit_of(handoff: &Passed, task: &Task, message: &str) -> bool {
+    message.lines().any(|line| line == mark(handoff, task)) || message.trim() == subject(task)
+}
+
+/// The other agent that the hand-off asks for, and whether the config allows it.
+pub fn provider(handoff: &Passed, config: &Config) -> Option<Result<AgentName, String>> {
+    let name = handoff
+        .provider
+        .as_ref()
+        .map(|name| name.to_lowercase())
+        .filter(|name| !["auto", "claude"].contains(&&**name))?;
+    Some(config.named_agents().into_iter().find(|agent| agent.name() == name).ok_or(name))
 }
 
 /// Its words reach the program as they are: the shell expands nothing.
@@ -52,18 +79,16 @@ fn without_shell(command: &str) -> String {
     words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }
 
-/// `subjects` are those of the commits that the branch has already.
+/// `messages` are those of the commits that the branch has already.
 pub fn plan(
     handoff: &Passed,
     config: &Config,
     judge_model: Option<String>,
-    subjects: &[String],
+    messages: &[String],
 ) -> anyhow::Result<(Spec, Pipeline)> {
     let full = config.build_pipeline("full")?;
     let builder = full.builder().and_then(|position| full.steps[position].agent());
-    let provider = config.named_agents().into_iter().find(|agent| {
-        handoff.provider.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(agent.name()))
-    });
+    let provider = provider(handoff, config).and_then(Result::ok);
     let agents: Vec<AgentName> = provider.map_or_else(
         || builder.map(|step| step.agents.clone()).unwrap_or_default(),
         |agent| vec![agent],
@@ -102,11 +127,12 @@ pub fn plan(
         };
         steps.push(Step {
             evidence: Some(evidence),
-            subject: Some(format!("{}: {}", id(task), one_line(&task.title, 200))),
+            subject: Some(subject(task)),
+            mark: Some(mark(handoff, task)),
             ..Step::new(step_name(task), StepKind::Agent(change))
         });
         steps.push(Step::new(judge_name(task), StepKind::Agent(judge)));
-        if subjects.iter().any(|subject| is_commit_of(task, subject)) {
+        if messages.iter().any(|message| is_commit_of(handoff, task, message)) {
             skip.extend(
                 [step_name(task), judge_name(task)]
                     .map(|name| (name, "the branch has its commit already".into())),

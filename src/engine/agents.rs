@@ -6,7 +6,19 @@ use serde::{Deserialize, Serialize};
 use super::{Billing, Context, Item, Nudge, Phase, Policy, State};
 
 /// Each has an account, and so cooldowns, of its own.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum AgentName {
     #[default]

@@ -253,7 +253,7 @@ impl Context<'_> {
     }
 
     pub(super) fn move_to(&mut self, position: usize) {
-        self.branch().step_start = self.branch().head.clone();
+        self.item.branch.iter_mut().for_each(|branch| branch.step_start = branch.head.clone());
         let item = &mut *self.item;
         (item.position, item.attempts) = (position, 0);
         (item.feedback, item.continuation, item.last_tree) = (None, None, None);

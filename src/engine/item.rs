@@ -1,64 +1,16 @@
-//! An item: what was asked, where it stands, and what it has produced.
+//! An item: where it stands, and what it has produced.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::{
-    AgentName, Audience, Bounds, Call, Chain, CheckResult, Continuation, Decision, Effort, Ending,
-    FollowUp, Gathering, Go, HandOver, Held, ItemId, Landing, Pipeline, Policy, ProjectId, Proved,
-    Pull, Purpose, Question, Report, SessionId, Size, Spend, Status, Step, Survey, Unfinished,
-    WaitingOn, Worker,
+    AgentName, Audience, Call, Chain, Continuation, Decision, Effort, Ending, FollowUp, Gathering,
+    Go, Held, ItemId, Landing, Pipeline, Policy, ProjectId, Proved, Pull, Purpose, Question,
+    Report, SessionId, Size, Spec, Spend, Status, Step, Survey, Unfinished, WaitingOn, Worker,
 };
-
-/// What the user asked for. It never changes.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Spec {
-    pub uuid: Uuid,
-    /// Names where the item came from, so that one source is never queued twice.
-    pub source_key: Option<String>,
-    pub title: String,
-    pub task: String,
-    pub accept: Option<String>,
-    pub checks: Vec<String>,
-    pub priority: i32,
-    pub model: Option<String>,
-    pub effort: Option<Effort>,
-    pub timeout: Option<SignedDuration>,
-    pub issue: Option<Issue>,
-    /// Steps to leave out, each with the reason.
-    pub skip: Vec<(String, String)>,
-    /// Why it waits for a person before it starts.
-    pub hold: Option<Go>,
-    pub stop_after_plan: bool,
-    /// What orch calls its worker.
-    pub alias: Option<String>,
-    /// It is a message to this role.
-    pub role: Option<String>,
-    pub audience: Option<Audience>,
-    /// It asks its role to save its memory.
-    pub hands_over: Option<HandOver>,
-    pub bounds: Bounds,
-    /// These four are in place of the project's, or for `setup`, after it.
-    pub branch: Option<String>,
-    pub base: Option<String>,
-    pub max_attempts: Option<u32>,
-    pub setup: Vec<String>,
-    /// It is neither pushed nor merged, whatever `ship` says.
-    pub stays_local: bool,
-    /// The keys that it had in egregore's manifest and that midwatch has no use for.
-    pub foreign: serde_json::Map<String, serde_json::Value>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Issue {
-    pub number: u64,
-    pub id: String,
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -394,6 +346,11 @@ impl Item {
         }
     }
 
+    /// An imported item has one before midwatch has looked at it.
+    pub(super) fn has_branch(&self) -> bool {
+        self.branch.is_some() || self.spec.branch.is_some()
+    }
+
     pub fn edits_config(&self) -> bool {
         self.survey.as_ref().is_some_and(|survey| survey.edits_config)
     }
@@ -410,7 +367,7 @@ impl Item {
         let is_in_the_queue = self.status == Status::Queued && self.landing.asked;
         (at_rest || is_in_the_queue)
             && self.position + 1 == self.pipeline.steps.len()
-            && self.branch.is_some()
+            && self.has_branch()
             && self.part_of.is_none()
             && self.role().is_none()
             && self.pull.is_none()
@@ -493,21 +450,5 @@ impl Item {
             (true, _) if self.status == Status::Done => Some(Ending::Release),
             (true, Hold::Branch | Hold::Unsaved) => Some(Ending::GiveUp),
         }
-    }
-}
-
-impl CheckResult {
-    /// Why it failed, as the agent and the user read it.
-    pub fn failure(&self) -> Option<String> {
-        let how = match self.exit {
-            Some(0) => return None,
-            Some(code) => format!("exited with {code}"),
-            None => "was ended before it finished".into(),
-        };
-        Some(
-            format!("`{}` {how}:\n{}", self.command, self.output)
-                .trim_end_matches([':', '\n'])
-                .into(),
-        )
     }
 }

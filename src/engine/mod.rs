@@ -35,7 +35,9 @@ mod role;
 mod schedule;
 mod shipping;
 mod signal;
+mod spec;
 mod status;
+mod steering;
 pub mod task;
 #[cfg(test)]
 mod tests;
@@ -59,8 +61,7 @@ pub use evidence::{Bounds, Evidence, Expect, Proved};
 pub use ids::{ItemId, LaunchId, OrderId, ProjectId, SessionId};
 pub use import::{Import, Imported, Taken};
 pub use item::{
-    Branch, Cancelling, Detour, Failure, Green, Hold, Issue, Item, Nudge, Phase, Pinned, Queue,
-    Snapshot, Spec,
+    Branch, Cancelling, Detour, Failure, Green, Hold, Item, Nudge, Phase, Pinned, Queue, Snapshot,
 };
 pub use landing::{Conflict, Integration, Landed, Landing};
 pub use look::{Found, Look, Scope};
@@ -74,6 +75,7 @@ pub use question::{Call, Question, Reply};
 pub use report::{Decision, Finding, Report, ReportStatus, Severity, Size};
 pub use role::{HandOver, Role, RoleState, Team};
 pub use signal::{EndCause, Identity, Signal};
+pub use spec::{Issue, Spec};
 pub use status::{Go, PausedBy, Status, WaitingOn};
 pub use trigger::{Firing, Heard, Target, Trigger};
 pub use worker::{Worker, WorkerState};

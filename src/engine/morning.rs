@@ -79,7 +79,7 @@ impl Context<'_> {
                 )
         );
         let Some(change) =
-            change.filter(|_| at_rest && self.item.branch.is_some() && !self.item.landing.merged)
+            change.filter(|_| at_rest && self.item.has_branch() && !self.item.landing.merged)
         else {
             return self.refuse("revised");
         };

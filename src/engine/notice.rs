@@ -7,7 +7,9 @@ use super::{
     Changes, Context, Cooldown, Event, ItemId, Mode, ProjectId, Question, State, Status, WaitingOn,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
     Crash,

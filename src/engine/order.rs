@@ -210,3 +210,19 @@ pub struct Progress {
     /// How `setup` went, if a changed manifest made it run again.
     pub setup: Option<String>,
 }
+
+impl CheckResult {
+    /// Why it failed, as the agent and the user read it.
+    pub fn failure(&self) -> Option<String> {
+        let how = match self.exit {
+            Some(0) => return None,
+            Some(code) => format!("exited with {code}"),
+            None => "was ended before it finished".into(),
+        };
+        Some(
+            format!("`{}` {how}:\n{}", self.command, self.output)
+                .trim_end_matches([':', '\n'])
+                .into(),
+        )
+    }
+}

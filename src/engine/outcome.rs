@@ -113,7 +113,9 @@ impl Context<'_> {
             Some(Branch { name, base_name, trunk, base, step_start: head.clone(), head });
         // Only an imported item can be this far on, and it would end as done with nothing built.
         if let Some(builder) =
-            self.item.pipeline.builder().filter(|builder| is_empty && *builder < self.item.position)
+            self.item.pipeline.builder().filter(|builder| {
+                is_empty && !self.item.landing.asked && *builder < self.item.position
+            })
         {
             self.decide("build-again", "its branch is missing, or changes nothing");
             self.move_to(builder);
@@ -271,7 +273,13 @@ impl Context<'_> {
             match report.no_change_needed.clone().filter(|why| !why.trim().is_empty()) {
                 Some(why) => self.decide("no-change-needed", why),
                 None => {
-                    return self.spend_attempt("the report says done, but no file changed".into());
+                    let scope = match &self.item.spec.bounds.paths[..] {
+                        [] => String::new(),
+                        paths => format!(" within the scope ({})", paths.join(", ")),
+                    };
+                    return self.spend_attempt(format!(
+                        "the report says done, but no file changed{scope}"
+                    ));
                 }
             }
         }
@@ -299,9 +307,13 @@ impl Context<'_> {
 
     pub(super) fn found_wanting(&mut self, exit: Option<i32>, reason: String) {
         if exit == Some(NOT_FOUND) {
-            let question = format!(
-                "a program is missing. Install it or correct midwatch.yaml, then retry. For a wrong `--check`, cancel the item and add it again. {reason}"
-            );
+            let fix = match self.item.spec.stays_local {
+                true => "correct the hand-off, then run it again.",
+                false => {
+                    "correct midwatch.yaml, then retry. For a wrong `--check`, cancel the item and add it again."
+                }
+            };
+            let question = format!("a program is missing. Install it or {fix} {reason}");
             self.set_status(Status::Waiting(WaitingOn::Question(question)));
         } else {
             self.reject(reason);

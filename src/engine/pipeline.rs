@@ -29,6 +29,9 @@ pub struct Step {
     /// With this, the step is one commit however many attempts it takes, and none if it fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
+    /// A further trailer for that commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -54,7 +57,7 @@ pub struct AgentStep {
 }
 
 /// What midwatch does with an agent step's report and files.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     /// Gives the size and the acceptance criteria.
@@ -75,7 +78,7 @@ pub enum Purpose {
     Describe,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Builtin {
     Parse,
@@ -147,7 +150,15 @@ impl Pipeline {
 
 impl Step {
     pub fn new(name: String, kind: StepKind) -> Step {
-        Step { name, kind, skip: Vec::new(), back_to: None, evidence: None, subject: None }
+        Step {
+            name,
+            kind,
+            skip: Vec::new(),
+            back_to: None,
+            evidence: None,
+            subject: None,
+            mark: None,
+        }
     }
 
     pub fn agent(&self) -> Option<&AgentStep> {

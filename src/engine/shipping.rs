@@ -25,7 +25,7 @@ impl Context<'_> {
         let (item, wanted) =
             (&*self.item, self.policy.ship.is_pull(self.item.spec.issue.is_some()));
         let is_prepared = item.pull.as_ref().is_some_and(|pull| !pull.remote.branch.is_empty());
-        if (wanted && !item.spec.stays_local || item.pull.is_some())
+        if (wanted && !item.spec.stays_local && !item.landing.asked || item.pull.is_some())
             && item.part_of.is_none()
             && item.role().is_none()
             && item.branch.is_none()

@@ -78,6 +78,8 @@ pub(super) fn commit_message(item: &Item, report: &Report) -> String {
     // A first line that had to be cut is kept whole in the body.
     let body = summary.strip_prefix(&subject).unwrap_or(&summary).trim();
     let trailers = format!("Midwatch-Item: {}\nMidwatch-Step: {}\n", item.id, item.step().name);
+    let trailers =
+        trailers + &item.step().mark.iter().map(|mark| format!("{mark}\n")).collect::<String>();
     let parts = [subject.as_str(), body, &trailers];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }

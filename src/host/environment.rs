@@ -141,6 +141,22 @@ pub fn is_secret(name: &str) -> bool {
     name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word))
 }
 
+/// Of a URL.
+pub fn password_in(value: &str) -> Option<String> {
+    let (login, _) = value.split_once("://")?.1.split('/').next()?.rsplit_once('@')?;
+    Some(login.split_once(':')?.1.into())
+}
+
+/// In a file of `NAME=value` lines, such as `.env`.
+pub fn secrets_in(text: &str) -> Vec<String> {
+    let secret = |line: &str| {
+        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
+        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+        password_in(value).or(is_secret(name.trim()).then(|| value.into()))
+    };
+    text.lines().filter_map(secret).collect()
+}
+
 /// Finds a program on the given PATH. `install` completes the hint "install it: …".
 pub fn find_program(
     name: &str,

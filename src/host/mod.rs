@@ -8,6 +8,7 @@ pub mod files;
 pub mod forward;
 pub mod git;
 pub mod home;
+mod installed;
 pub mod lines;
 pub mod memory;
 pub mod panes;

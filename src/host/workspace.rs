@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::git::{Git, Worktree};
 use super::home::{Home, ItemKey};
 use super::project::Location;
-use super::{files, warm};
+use super::{files, installed, warm};
 
 /// Caches that no project wants committed, whether or not it ignores them.
 pub const CACHES: [&str; 8] = [
@@ -87,6 +87,11 @@ impl Places {
         self.state.join("worktree.json")
     }
 
+    /// Its time is when an agent began to work, if the packages have not been looked at since.
+    fn watch(&self) -> PathBuf {
+        self.state.join("agent-since")
+    }
+
     fn excludes(&self) -> PathBuf {
         self.state.join("excludes")
     }
@@ -116,6 +121,7 @@ impl Workspace {
 
     pub async fn create(places: Places, git: &Git, branch: &str, start: &str) -> Result<Workspace> {
         std::fs::remove_file(places.facts()).ok();
+        places.worktree.parent().map(files::create_private_dir).transpose()?;
         // A kill may have left half a checkout, and a lock on its branch. No agent has been in it.
         std::fs::remove_dir_all(&places.worktree).ok();
         files::remove_if_stale(&places.location.git_dir.join(format!("refs/heads/{branch}.lock")))
@@ -253,8 +259,43 @@ impl Workspace {
         files::short_hash(&content.unwrap_or_default())
     }
 
+    pub fn watch_packages(&self) -> Result<()> {
+        files::append(&self.places.watch()).map(drop)
+    }
+
+    /// Sets an agent's edits to installed packages aside, and has `setup` install those afresh.
+    pub async fn undo_package_edits(&mut self) -> Result<Vec<String>> {
+        let Ok(since) = self.places.watch().metadata().and_then(|file| file.modified()) else {
+            return Ok(Vec::new());
+        };
+        let (top, mut undone) = (self.places.worktree.clone(), Vec::new());
+        for name in installed::FOLDERS
+            .map(|name| self.places.location.subfolder.join(name))
+            .iter()
+            .filter(|name| !top.join(name).is_symlink())
+        {
+            let edited = installed::written_since(&top.join(name), since);
+            if edited.is_empty()
+                || self.worktree.files().await?.iter().any(|path| path.starts_with(name))
+            {
+                continue;
+            }
+            self.stamp(None).await?;
+            let edited: Vec<PathBuf> = edited
+                .iter()
+                .filter_map(|path| path.strip_prefix(&top).ok())
+                .map(PathBuf::from)
+                .collect();
+            undone.extend(self.worktree.set_aside(edited.iter())?);
+            std::fs::remove_dir_all(top.join(name))?;
+        }
+        std::fs::remove_file(self.places.watch())?;
+        Ok(undone)
+    }
+
     /// Passes the build output on to the project's next worktree.
     pub async fn hand_on_builds(&mut self) -> Result<()> {
+        self.undo_package_edits().await?;
         self.stamp(None).await?;
         let (tracked, subfolder) = (self.worktree.files().await?, &self.places.location.subfolder);
         let is_tracked =

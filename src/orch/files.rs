@@ -48,7 +48,7 @@ pub fn write(home: &Home, store: &Store, project: &ProjectRow) -> Result<()> {
         let item = item?;
         let file = task_file(&folder, &item);
         if !file.exists() {
-            std::fs::write(file, task(home, &item))?;
+            std::io::Write::write_all(&mut files::append(&file)?, task(home, &item).as_bytes())?;
         }
     }
     ids.last().map_or(Ok(()), |last| files::replace(&cursor, last.to_string()))

@@ -9,10 +9,11 @@ use crate::egregore::manifest::Reading;
 use crate::engine::{Import, Imported, PausedBy, Pipeline, Status};
 use crate::host::files;
 use crate::problem::Problem;
+use crate::text::{harmless, with_plain_newlines};
 
 /// Its number, its title and its status.
 fn heading(line: &str) -> Option<(u32, &str, &str)> {
-    let (name, rest) = line.strip_prefix("## ")?.split_once('|')?;
+    let (name, rest) = line.trim_start_matches('#').split_once('|')?;
     let (title, status) = rest.rsplit_once('|').unwrap_or((rest, "unknown"));
     Some((name.trim().strip_prefix(['T', 't'])?.parse().ok()?, title.trim(), status.trim()))
 }
@@ -57,9 +58,11 @@ pub fn read(
     if text.contains(super::files::MARK) {
         return Err(wrong(" is midwatch's own view".into(), "give the file that orch wrote"));
     }
+    let text = harmless(&with_plain_newlines(text)).replace(['\u{a0}', '\u{3000}', '\t'], " ");
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
-    let starts: Vec<usize> =
-        (0..lines.len()).filter(|number| lines[*number].starts_with("## ")).collect();
+    let starts: Vec<usize> = (0..lines.len())
+        .filter(|number| lines[*number].starts_with("## ") || heading(lines[*number]).is_some())
+        .collect();
     let form = "write each task's heading like: ## T1 | Fix the login | queued";
     let Some(first) = starts.first() else { return Err(wrong(" holds no task".into(), form)) };
     let topic = field(&lines[..*first], "topic_id").unwrap_or_default().trim_matches(['"', '\'']);

@@ -82,7 +82,7 @@ impl Agent {
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stdin, stdout), stderr) = pipes.context("the agent has no pipes")?;
         let (input, to_write) = mpsc::unbounded_channel();
-        let (found, lines) = mpsc::channel(4);
+        let (found, lines) = mpsc::channel(1);
         tokio::spawn(write(stdin, to_write));
         tokio::spawn(read(stdout, found));
         let stderr = tokio::spawn(last_words(stderr));

@@ -7,7 +7,7 @@ use super::protocol::Site;
 use crate::agent::claude::carry;
 use crate::host::environment::{self, Variables};
 use crate::host::home::Home;
-use crate::host::sandbox::Confinement;
+use crate::host::sandbox::{Confinement, Network};
 
 /// Under the user's home. `setup` has the network, and a commit can carry a file out too.
 const CREDENTIALS: [&str; 11] = [
@@ -24,8 +24,11 @@ const CREDENTIALS: [&str; 11] = [
     ".gemini/oauth_creds.json",
 ];
 
+/// Logins to package registries, which only `setup` may read.
+const REGISTRY_LOGINS: [&str; 4] = [".netrc", ".pypirc", ".cargo/credentials.toml", ".npmrc"];
+
 impl Runner {
-    pub(super) fn confinement(&self, site: &Site) -> Confinement {
+    pub(super) fn confinement(&self, site: &Site, network: Network) -> Confinement {
         let (environment, root) = (&site.captured.environment, &site.location.root);
         let expand = |paths: &[PathBuf]| -> Vec<PathBuf> {
             paths.iter().map(|path| environment.expand(path, root)).collect()
@@ -49,6 +52,18 @@ impl Runner {
             .map(|name| user_home.join(name))
             .chain([login, self.home.agents()])
             .chain(site.captured.user_file.clone());
+        // npm's file holds its other settings too.
+        let has_login = |path: &PathBuf| {
+            !path.ends_with(".npmrc")
+                || std::fs::read_to_string(path)
+                    .is_ok_and(|text| text.contains("_auth") || text.contains("_password"))
+        };
+        let logins = REGISTRY_LOGINS
+            .iter()
+            .filter(|_| network == Network::Closed)
+            .map(|name| user_home.join(name))
+            .filter(has_login);
+        let credentials = credentials.chain(logins);
         let mut hidden = vec![self.home.state(), Home::all_sockets()];
         hidden.extend(credentials.filter(|path| is_hidden(path)));
         let submodules =

@@ -35,6 +35,7 @@ impl Runner {
             }
         }
         self.idle_since = Instant::now();
+        self.out.end_flood();
         let outcome = result.unwrap_or_else(|error| {
             self.out.show(Kind::Error, &format!("{error:#}"));
             Some(Outcome::Broke(format!("{error:#}")))

@@ -1,8 +1,11 @@
 //! Everything that leaves a runner: spool, transcript and pane. Secrets are taken out here.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::sync::mpsc::{SyncSender, sync_channel};
+
+use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -18,6 +21,11 @@ const REDACTED: &str = "[redacted]";
 const SHORTEST_SECRET: usize = 12;
 const MAX_ENTRY_BYTES: usize = 8000;
 const PANE_QUEUE: usize = 512;
+/// Past this in one second, only the end of what is printed is kept. A flood would otherwise be
+/// slowed by its log, and push all else out of it.
+const ENTRIES_A_SECOND: usize = 2000;
+const BYTES_A_SECOND: usize = 1 << 20;
+const KEPT_OF_A_FLOOD: usize = 40;
 
 pub struct Output {
     spool: File,
@@ -26,6 +34,21 @@ pub struct Output {
     pane: SyncSender<Entry>,
     secrets: Vec<String>,
     headings_only: bool,
+    flood: Flood,
+}
+
+struct Flood {
+    since: Instant,
+    entries: usize,
+    bytes: usize,
+    left_out: usize,
+    last: VecDeque<(Kind, String)>,
+}
+
+impl Flood {
+    fn new() -> Flood {
+        Flood { since: Instant::now(), entries: 0, bytes: 0, left_out: 0, last: VecDeque::new() }
+    }
 }
 
 impl Output {
@@ -35,7 +58,15 @@ impl Output {
         std::thread::spawn(move || {
             entries.iter().try_for_each(|entry| writeln!(std::io::stdout(), "{}", entry.render()))
         });
-        Output { spool, bell, transcript, pane, secrets: Vec::new(), headings_only: false }
+        Output {
+            spool,
+            bell,
+            transcript,
+            pane,
+            secrets: Vec::new(),
+            headings_only: false,
+            flood: Flood::new(),
+        }
     }
 
     /// For a runner in the user's own terminal, which shows only what it is doing.
@@ -49,6 +80,10 @@ impl Output {
                 self.secrets.push(value);
             }
         }
+    }
+
+    pub fn secrets(&self) -> &[String] {
+        &self.secrets
     }
 
     pub fn record(&mut self, record: &Record) -> Result<()> {
@@ -94,6 +129,33 @@ impl Output {
     }
 
     pub fn show(&mut self, kind: Kind, text: &str) {
+        if kind == Kind::Heading || self.flood.since.elapsed().as_secs() > 0 {
+            self.end_flood();
+        }
+        let flood = &mut self.flood;
+        (flood.entries, flood.bytes) =
+            (flood.entries + 1, flood.bytes + text.len().min(MAX_ENTRY_BYTES));
+        if flood.entries <= ENTRIES_A_SECOND && flood.bytes <= BYTES_A_SECOND {
+            return self.write(kind, text);
+        }
+        if flood.last.len() == KEPT_OF_A_FLOOD {
+            flood.last.pop_front();
+            flood.left_out += 1;
+        }
+        // Twice what is shown, so that a secret at the cut is still whole when it is taken out.
+        flood.last.push_back((kind, text::head(text, 2 * MAX_ENTRY_BYTES).into()));
+    }
+
+    /// Shows what has been held back. A job calls it as it ends.
+    pub fn end_flood(&mut self) {
+        let Flood { left_out, last, .. } = std::mem::replace(&mut self.flood, Flood::new());
+        if left_out > 0 {
+            self.write(Kind::Error, &format!("[{} left out]", text::count(left_out, "line")));
+        }
+        last.into_iter().for_each(|(kind, text)| self.write(kind, &text));
+    }
+
+    fn write(&mut self, kind: Kind, text: &str) {
         let text = self.redacted(text);
         let entry = Entry {
             at: Timestamp::now(),

@@ -15,7 +15,7 @@ use crate::engine::{
     AgentName, Allowance, Billing, Bounds, Call, Conflict, Effort, Ending, Evidence, OrderId,
     SessionId, Snapshot,
 };
-use crate::host::environment::{Environment, Variables, is_secret};
+use crate::host::environment::{Environment, Variables, is_secret, password_in};
 use crate::host::files;
 use crate::host::git::{Git, RemoteGit};
 use crate::host::home::Home;
@@ -64,6 +64,8 @@ pub struct Captured {
     pub has_desktop: bool,
     /// The listener's and Slack's secrets.
     pub listening: Variables,
+    /// From the files that `copy` names.
+    pub copied_secrets: Vec<String>,
     /// `OW_QUEUE_DIR`.
     pub queue_dir: Option<PathBuf>,
     /// Absent for a project that was last started before it could have one.
@@ -243,7 +245,13 @@ impl Site {
             .filter(|(name, _)| is_secret(name))
             .map(|(_, value)| value.clone());
         let webhooks = self.config.notify.webhooks().chain(self.captured.user.notify.webhooks());
+        let addresses = [&environment.tools, &self.config.env]
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, value)| password_in(value));
         named
+            .chain(addresses)
+            .chain(self.captured.copied_secrets.clone())
             .chain(self.captured.listening.values().cloned())
             .chain(webhooks.flat_map(|hook| hook.secrets(&environment.notifying)))
             .collect()

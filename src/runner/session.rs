@@ -12,6 +12,7 @@ use crate::agent::claude::wire::{self, Control};
 use crate::agent::{Adapter, Ended, Event, Invocation, claude, other};
 use crate::engine::{Cause, Outage, Record, Spend, TurnEnd};
 use crate::host::environment::{self, find_program};
+use crate::host::sandbox::Network;
 use crate::host::{files, process};
 
 /// Why a turn ends other than by its prompt's result.
@@ -52,7 +53,7 @@ impl Runner {
                 worktree: self.home.worktree(&self.key),
                 folder: self.folder(site),
                 private,
-                confinement: self.confinement(site),
+                confinement: self.confinement(site, Network::Closed),
                 tools: self.variables(site),
                 login: site.captured.agents.get(&turn.agent).context("it has no login")?,
                 session: turn.session.as_ref(),
@@ -130,7 +131,7 @@ impl Runner {
                 .role_instructions(site)?
                 .map(|instructions| claude::Standing { instructions, project: root }),
             folder,
-            confinement: &self.confinement(site),
+            confinement: &self.confinement(site, Network::Closed),
             carried: &site.captured.carried,
             tools,
             provider: &environment.provider,

@@ -58,6 +58,8 @@ impl Runner {
         site: &Site,
         changed: &[PathBuf],
     ) -> Result<Option<SetUp>> {
+        let undone = self.workspace()?.undo_package_edits().await?;
+        self.left_out(&undone)?;
         if site.config.setup.is_empty() || self.workspace()?.is_set_up(&recipe(site), changed) {
             return Ok(None);
         }

@@ -100,7 +100,10 @@ impl Runner {
                 limit.0
             ));
         }
-        let output = text::harmless(&text::tail(&Vec::from(tail.lines).join("\n"), TAIL_BYTES));
+        let output = text::harmless(&text::tail(
+            &self.out.redacted(&Vec::from(tail.lines).join("\n")),
+            TAIL_BYTES,
+        ));
         // Text of several lines can be found only in the end that is kept.
         let matched = tail.sought.is_none_or(|sought| output.contains(&sought));
         let result = CheckResult { command: script.into(), exit, millis, flaky: false, output };
@@ -118,7 +121,7 @@ impl Runner {
         mark: &str,
     ) -> Result<(Child, pipe::Receiver)> {
         let mut command = if site.config.permissions == Profile::Sandbox {
-            self.confinement(site).shell(script, network)?
+            self.confinement(site, network).shell(script, network)?
         } else {
             let mut command = Command::new("/bin/sh");
             command.args(["-c", script]).stdin(Stdio::null());
@@ -142,7 +145,10 @@ impl Tail {
         let mut output = BufReader::new(output);
         while let Ok(Some(mut line)) = lines::next(&mut output, SEARCHED_BYTES).await {
             self.sought.take_if(|sought| console::strip_ansi_codes(&line).contains(&**sought));
-            line.truncate(line.floor_char_boundary(LINE_BYTES));
+            if line.len() > LINE_BYTES {
+                // A secret that is cut in two would no longer be known.
+                line = text::head(&out.redacted(&line), LINE_BYTES).into();
+            }
             out.show(Kind::Output, &line);
             self.bytes += line.len() + 1;
             self.lines.push_back(line);

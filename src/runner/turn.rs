@@ -33,6 +33,9 @@ impl Runner {
         let (prompt, told, mut watch) =
             (Uuid::new_v4().to_string(), self.told.clone(), Watch::new(turn));
         let mut prompted = false;
+        if let Some(workspace) = self.workspace.as_ref().filter(|_| !site.config.setup.is_empty()) {
+            workspace.watch_packages()?;
+        }
         let ports = if turn.agent.is_claude() { &[][..] } else { &site.config.sandbox.ports };
         let _relays = forward::serve(&self.home.relays(&self.key), ports)?;
         let work = async {

@@ -1,5 +1,7 @@
 //! Committing the agent's work, and running the checks on it.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use super::Runner;
@@ -8,6 +10,7 @@ use super::setup::SetUp;
 use super::transcript::Kind;
 use crate::config::detect;
 use crate::engine::{CheckResult, Evidence, Outcome, Pinned, Record};
+use crate::host::files;
 use crate::host::git::{Committed, MAX_FILE_BYTES, Staged};
 use crate::host::sandbox::Network;
 use crate::text;
@@ -41,6 +44,12 @@ impl Runner {
             }
             Some(SetUp::GivenUp) => return Ok(None),
         }
+        if let Some(file) = self.file_with_a_secret(&staged, &commit.head.commit).await? {
+            return Ok(Some(Outcome::Uncommittable(format!(
+                "{} holds one of the user's secrets, which must not be committed. Take it out, and read it from the environment",
+                file.display()
+            ))));
+        }
         let parents = commit
             .conflict
             .as_ref()
@@ -58,6 +67,20 @@ impl Runner {
                 )),
             },
         ))
+    }
+
+    /// One that the repository holds already, such as an example's, is no secret.
+    async fn file_with_a_secret(&mut self, staged: &Staged, head: &str) -> Result<Option<PathBuf>> {
+        let (secrets, top) = (self.out.secrets().to_vec(), self.home.worktree(&self.key));
+        for path in staged.changed().into_iter().filter(|_| !secrets.is_empty()) {
+            let content = files::read_plain(&top.join(&path), MAX_FILE_BYTES).unwrap_or_default();
+            for secret in secrets.iter().filter(|secret| content.contains(*secret)) {
+                if !self.worktree()?.holds(head, secret).await? {
+                    return Ok(Some(path));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Reverts what is out of scope. Returns why the work cannot be committed, if it cannot.
@@ -169,7 +192,7 @@ impl Runner {
         }
     }
 
-    fn left_out(&mut self, paths: &[String]) -> Result<()> {
+    pub(super) fn left_out(&mut self, paths: &[String]) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
         }

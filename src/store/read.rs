@@ -228,6 +228,16 @@ impl Store {
         Ok(self.rows(sql, params![project.0, alias], |row| json(row, 0))?.pop())
     }
 
+    pub fn other_on_branch(
+        &self,
+        project: ProjectId,
+        id: ItemId,
+        branch: &str,
+    ) -> Result<Option<ItemId>> {
+        let sql = "SELECT id FROM items WHERE project = ?1 AND id != ?2 AND status != 'cancelled' AND view ->> '$.branch' = ?3";
+        Ok(self.rows(sql, params![project.0, id.0, branch], |row| Ok(ItemId(row.get(0)?)))?.pop())
+    }
+
     pub fn chain(&self, root: ItemId) -> Result<Vec<ItemView>> {
         let sql =
             "SELECT view FROM items WHERE id >= ?1 AND view ->> '$.chain.root' = ?2 ORDER BY id";

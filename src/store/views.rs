@@ -164,7 +164,8 @@ impl ItemView {
             rescue: item.rescue.clone(),
             flaky: item.flaky.clone(),
             merged: item.landing.merged,
-            mergeable: item.can_be_merged() && !item.landing.merged,
+            // One that was imported as finished may have been merged, or turned down, elsewhere.
+            mergeable: item.can_be_merged() && item.branch.is_some() && !item.landing.merged,
             part_of: item.part_of,
             flags: item.flags(),
             size: item.size,

@@ -9,7 +9,7 @@ use clap_mangen::Man;
 use super::arguments::Arguments;
 
 /// The generators would list the hidden commands too.
-fn public() -> Command {
+pub fn public() -> Command {
     let all = Arguments::command();
     let command = Command::new("midwatch")
         .version(env!("CARGO_PKG_VERSION"))

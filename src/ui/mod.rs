@@ -55,6 +55,7 @@ use crate::problem::Problem;
 use crate::{agent, errands, runner, text};
 use arguments::{Arguments, Verb};
 use board::Seat;
+pub use manual::public as commands;
 pub use place::Place;
 
 pub fn main() -> ExitCode {

@@ -10,18 +10,49 @@ use console::style;
 use super::place::{self, Place};
 use super::preflight::Present;
 use super::{add, control, describe, gc, run};
+use crate::config::Config;
 use crate::daemon::client;
 use crate::daemon::protocol::{ItemAction, Request};
 use crate::engine::{Branch, Item, ItemId, Status};
 use crate::host::git::Git;
 use crate::problem::Problem;
-use crate::store::Store;
+use crate::store::{ProjectRow, Store};
 use crate::text::harmless;
+
+/// With the branch that it was imported with, if no worker has taken that up yet.
+async fn with_branch(store: &Store, id: ItemId) -> Result<(Item, ProjectRow)> {
+    let (mut item, project) = place::item(store, id)?;
+    if let (None, Some(name)) = (&item.branch, &item.spec.branch) {
+        let (git, config) = (
+            Git::in_folder(&project.location.root)?,
+            Config::parse(&project.config, &project.location.root)?,
+        );
+        let (trunk, base) = git.base(config.base.as_slice()).await?;
+        let found = git
+            .earlier_work(name, &config.github.remote, &base.commit)
+            .await?
+            .filter(|_| *name != trunk);
+        item.branch = found.map(|(base, head)| Branch {
+            name: name.clone(),
+            base_name: trunk.clone(),
+            trunk,
+            base,
+            step_start: head.clone(),
+            head,
+        });
+    }
+    Ok((item, project))
+}
 
 fn branch_of(item: &Item) -> Result<&Branch, Problem> {
     let not_started = || {
         Problem::new(
-            format!("{} has no branch yet", item.id),
+            match &item.spec.branch {
+                Some(name) => {
+                    format!("the branch of {}, {name}, is not in this repository", item.id)
+                }
+                None => format!("{} has no branch yet", item.id),
+            },
             format!("see why: midwatch status {}", item.id),
         )
     };
@@ -50,7 +81,7 @@ async fn is_in_base(git: &Git, item: &Item) -> Result<bool> {
 }
 
 pub async fn diff(place: &Place, id: ItemId, stat: bool) -> Result<()> {
-    let (item, project) = place::item(&place.store()?, id)?;
+    let (item, project) = with_branch(&place.store()?, id).await?;
     let patch = Git::in_folder(&project.location.root)?.diff(branch_of(&item)?, stat).await?;
     if let Some(rescue) = item.rescue.as_ref().filter(|_| item.status != Status::Done) {
         eprintln!("This is what is committed. Uncommitted work is in {rescue}.");
@@ -75,14 +106,14 @@ pub async fn diff(place: &Place, id: ItemId, stat: bool) -> Result<()> {
 
 pub async fn revise(place: &Place, id: ItemId, text: String) -> Result<()> {
     let request = add::read_task(text)?.into_spec(&Default::default())?.task;
-    let (item, project) = place::item(&place.store()?, id)?;
+    let (item, project) = with_branch(&place.store()?, id).await?;
     refuse_if_checked_out(place, &Git::in_folder(&project.location.root)?, &item).await?;
     control::item(place, id, ItemAction::Revise(request)).await
 }
 
 pub async fn discard(place: &Place, id: ItemId) -> Result<()> {
     let store = place.store()?;
-    let (item, project) = place::item(&store, id)?;
+    let (item, project) = with_branch(&store, id).await?;
     let git = Git::in_folder(&project.location.root)?.with_identity().await?;
     refuse_if_checked_out(place, &git, &item).await?;
     for other in item.dependants.iter().filter_map(|id| store.item(*id).transpose()) {
@@ -106,7 +137,10 @@ pub async fn discard(place: &Place, id: ItemId) -> Result<()> {
         client::request(&place.home, &Request::Collected(vec![id])).await?;
     }
     say!("{id} is discarded.");
-    if let Some(branch) = place::item(&store, id)?.0.branch {
+    if let Some(branch) = with_branch(&store, id).await?.0.branch {
+        if let Some(other) = store.other_on_branch(project.id, id, &branch.name)? {
+            return super::print(format!("Its branch is kept, since {other} is on it too."));
+        }
         say!("{}", describe::rescue(&git.retire_branch(&branch).await?));
     }
     Ok(())
@@ -126,7 +160,7 @@ pub async fn merge(place: &Place, named: Vec<ItemId>, all: bool) -> Result<ExitC
     let git = Git::in_folder(&project.location.root)?;
     let mut items = Vec::new();
     for id in wanted {
-        let (item, _) = place::item(&store, id)?;
+        let (item, _) = with_branch(&store, id).await?;
         if item.project != project.id {
             bail!(Problem::new(
                 format!("{id} belongs to another project"),
@@ -175,6 +209,7 @@ async fn check_mergeable(
     together: &[Item],
 ) -> Result<()> {
     let id = item.id;
+    branch_of(item)?;
     if let Some(pull) = &item.pull {
         let place = pull.opened.as_ref().map_or("on GitHub", |opened| &opened.url);
         bail!(Problem::new(
@@ -194,7 +229,7 @@ async fn check_mergeable(
         return Ok(());
     };
     // Its branch holds the other's commits, which would land unasked.
-    let (other, _) = place::item(store, parent)?;
+    let (other, _) = with_branch(store, parent).await?;
     if other.part_of != Some(id) && !other.landing.merged && !is_in_base(git, &other).await? {
         let hint = match other.can_be_merged() {
             true => format!("merge both: midwatch merge {parent} {id}"),

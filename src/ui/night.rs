@@ -18,15 +18,27 @@ use crate::egregore::walk;
 use crate::engine::{Item, ItemId, Status, WaitingOn};
 use crate::host::files;
 use crate::host::git::Git;
+use crate::problem::Problem;
 use crate::store::Page;
 use crate::text::harmless;
 
 const BROKE: u8 = 5;
+const PROOF: &str = "proof.md";
 
 pub async fn run(arguments: NightRun) -> Result<ExitCode> {
     let handoff = match gate::check(&arguments.item_dir) {
         Ok(handoff) if !arguments.check => handoff,
-        verdict => return show_gate(verdict.err(), &arguments),
+        verdict => {
+            // It is about a hand-off that is no longer there.
+            if !arguments.check {
+                std::fs::rename(
+                    arguments.item_dir.join(PROOF),
+                    arguments.item_dir.join("proof.earlier.md"),
+                )
+                .ok();
+            }
+            return show_gate(verdict.err(), &arguments);
+        }
     };
     // The gate has the lower codes to itself.
     Ok(walk(&handoff, arguments).await.unwrap_or_else(|error| {
@@ -65,7 +77,13 @@ async fn walk(
     project.location().require_git()?;
     let ready = preflight::capture(&place.home, &project, Present::No).await?;
     evening::introduce_agents(&project.config, &ready)?;
-    let git = Git::in_folder(&project.location().root)?;
+    if let Some(Err(name)) = walk::provider(handoff, &project.config) {
+        say!(
+            "The hand-off asks for {}, which midwatch.yaml does not list for any step, so it is not used.",
+            harmless(&name)
+        );
+    }
+    let git = Git::in_folder(&project.location().root)?.with_identity().await?;
     let since = place.store()?.last_event()?;
     let id = queue(&place, &project, &git, handoff, model).await?;
 
@@ -90,7 +108,7 @@ async fn walk(
             &store,
             &mut Page { scope: None, item: Some(version), after: 0 },
             |view| {
-                events.push(view.event.clone());
+                events.push(view.clone());
                 Ok(())
             },
         )?;
@@ -106,7 +124,7 @@ async fn walk(
         commits: &commits,
         discarded: &discarded(&git, &item).await?,
     };
-    let (file, ending) = (std::path::absolute(item_dir)?.join("proof.md"), Ending::of(&item));
+    let (file, ending) = (std::path::absolute(item_dir)?.join(PROOF), Ending::of(&item));
     files::replace(&file, proof.write()?)?;
     say!("{}: {}", ending.name(), file.display());
     Ok(ExitCode::from(if matches!(ending, Ending::Broke(_)) { BROKE } else { 0 }))
@@ -128,33 +146,39 @@ async fn queue(
         place.require_project(&store)?.id,
         walk::plan(handoff, &project.config, model.clone(), &[])?.0.source_key,
     );
-    let (mut same, mut branch) = (None, handoff.branch.clone());
-    for id in store.ids_of_sources(known, &walk::key(handoff))? {
-        let item = place::item(&store, id)?.0;
-        same = Some(id).filter(|_| {
-            item.spec
+    let versions = store.ids_of_sources(known, &walk::key(handoff))?;
+    let last =
+        versions.last().map(|id| place::item(&store, *id)).transpose()?.map(|(item, _)| item);
+    let id = match last {
+        Some(item)
+            if item
+                .spec
                 .source_key
                 .as_ref()
                 .zip(key.as_ref())
                 .is_some_and(|(its, key)| its.starts_with(key))
-        });
-        // If the named branch was checked out, the work went on in another.
-        if let Some(own) = item.branch.filter(|own| own.name.starts_with("midwatch/")) {
-            branch = own.name;
+                && !has_lost_its_work(git, &item).await? =>
+        {
+            item.id
         }
-    }
-    let id = match same {
-        Some(id) => id,
-        None => {
-            let earlier = store.ids_of_sources(known, &walk::key(handoff))?;
-            // The version before this one must let go of the branch.
-            if let Some(id) = earlier.last().copied()
-                && place::item(&store, id)?.0.is_open()
-            {
-                ask(Request::Item { id, action: ItemAction::Cancel }).await.ok();
-                control::wait_until(place, || Ok(!place::item(&store, id)?.0.is_open())).await?;
+        last => {
+            let no_base = |_| {
+                Problem::new(
+                    format!("the base `{}` does not exist", handoff.base),
+                    "correct `base_branch` in handoff.md",
+                )
+            };
+            let (_, base) = git.base(std::slice::from_ref(&handoff.base)).await.map_err(no_base)?;
+            let mut branch = handoff.branch.clone();
+            if let Some(item) = last {
+                supersede(place, git, item.id).await?;
+                // If the named branch was checked out, the work went on in another.
+                branch = item
+                    .branch
+                    .map(|own| own.name)
+                    .filter(|name| name.starts_with("midwatch/"))
+                    .unwrap_or(branch);
             }
-            let (_, base) = git.base(std::slice::from_ref(&handoff.base)).await?;
             let commits =
                 match git.earlier_work(&branch, &project.config.github.remote, &base.commit).await?
                 {
@@ -165,11 +189,11 @@ async fn queue(
                 handoff,
                 &project.config,
                 model,
-                &Vec::from_iter(commits.into_iter().map(|(_, subject)| subject)),
+                &Vec::from_iter(commits.into_iter().map(|(_, message)| message)),
             )?;
             // An edit that is undone again is a new version too.
             (spec.source_key, spec.branch) =
-                (key.map(|key| format!("{key}:{}", earlier.len())), Some(branch));
+                (key.map(|key| format!("{key}:{}", versions.len())), Some(branch));
             let accepted = ask(Request::Add {
                 project: project.registration.clone(),
                 pipelines: vec![pipeline.into()],
@@ -201,6 +225,42 @@ async fn queue(
         Err(error) if place::item(&store, id)?.0.status == item.status => Err(error),
         _ => Ok(id),
     }
+}
+
+/// It is done, but neither its branch nor the base holds that any more.
+async fn has_lost_its_work(git: &Git, item: &Item) -> Result<bool> {
+    let Some(branch) =
+        item.branch.as_ref().filter(|_| item.status == Status::Done && !item.landing.merged)
+    else {
+        return Ok(false);
+    };
+    let holds = async |name: &str| {
+        git.is_ancestor(&branch.head.commit, &format!("refs/heads/{name}")).await
+    };
+    Ok(!holds(&branch.name).await? && !holds(&branch.trunk).await?)
+}
+
+/// Ends an earlier version, and takes off its branch a task that has not been proved and judged.
+async fn supersede(place: &Place, git: &Git, id: ItemId) -> Result<()> {
+    let store = place.store()?;
+    // It is refused for one that is done.
+    client::request(&place.home, &Request::Item { id, action: ItemAction::Cancel }).await.ok();
+    control::wait_until(place, || Ok(!place::item(&store, id)?.0.is_open())).await?;
+    let item = place::item(&store, id)?.0;
+    let Some(branch) = &item.branch else { return Ok(()) };
+    let start = item.judged().map_or(&branch.step_start.commit, |proved| &proved.from);
+    if item.step().agent().is_some()
+        && *start != branch.head.commit
+        && git.tip(branch).await? == branch.head.commit
+    {
+        let in_the_way = Problem::new(
+            format!("{} is checked out, and its last task is unfinished", branch.name),
+            "switch away, and run this again",
+        );
+        anyhow::ensure!(git.checkout_of(&branch.name).await?.is_none(), in_the_way);
+        git.wind_back(branch, start).await?;
+    }
+    Ok(())
 }
 
 /// What a task that did not pass had changed.

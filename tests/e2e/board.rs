@@ -6,6 +6,22 @@ use crate::support::world::{World, write};
 use crate::support::{assert_has, sealed, wait_until};
 
 #[test]
+fn the_choice_reaches_the_end_of_a_long_queue_and_outlasts_a_resize() {
+    sealed(|| {
+        let world = World::scripted("workers: 1", "- {wait: 1h}");
+        write(&world.root.join("tasks.md"), &"- Task\n".repeat(120));
+        world.midwatch(&["run", "--file", "../tasks.md", "--detach"]).ok();
+        let board = Terminal::open(&world, (80, 40), "board");
+        board.press("", ">wrk_001");
+        board.press("End", ">wrk_120");
+        board.press("PageUp", ">wrk_110");
+        board.tmux(&["resize-window", "-y", "12"]);
+        board.press("c", "Cancel wrk_110?");
+        board.press("n Home", ">wrk_001");
+    });
+}
+
+#[test]
 fn every_key_of_the_board_does_its_job() {
     sealed(|| {
         let world = World::scripted(

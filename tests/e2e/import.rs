@@ -145,7 +145,56 @@ fn a_run_goes_on_from_where_egregore_left_it() {
                 &json!("try 3: red")
             ]
         );
-        assert_has(&world.midwatch(&["merge", "1"]).exits(2).err, &["cannot be merged"]);
+        assert_has(
+            &world.midwatch(&["merge", "1"]).exits(2).err,
+            &["egregore/wrk-001, is not in this repository"],
+        );
+        assert_has(
+            &world.midwatch(&["import", ".midwatch/manifest.json"]).exits(2).err,
+            &["own view"],
+        );
+    });
+}
+
+#[test]
+fn the_mornings_commands_work_on_what_was_imported_as_finished() {
+    sealed(|| {
+        let world = World::scripted("checks: ['true']", SCRIPT);
+        (1..=4).for_each(|number| branch(&world, number));
+        let import = |last: &str| {
+            let items = (1..=4).map(|number| {
+                item(
+                    number,
+                    "Task",
+                    "ship/merge",
+                    json!({"status": if number == 4 { last } else { "completed" }}),
+                )
+            });
+            write(
+                &world.repo.join(".egregore/manifest.json"),
+                &json!({"work_items": Vec::from_iter(items)}).to_string(),
+            );
+            world.midwatch(&["import"]).ok()
+        };
+        import("paused");
+        assert_has(&import("completed"), &["midwatch cancel wrk_004"]);
+        assert_has(&world.midwatch(&["diff", "1"]).ok(), &["+1"]);
+        assert_has(&world.midwatch(&["merge", "--all"]).ok(), &["Nothing is waiting"]);
+        assert_has(&world.midwatch(&["merge", "1"]).ok(), &["1 of 1 merged"]);
+        assert_eq!((world.sh("cat earlier"), world.events("reported").len()), ("1".into(), 0));
+        assert_has(
+            &world.midwatch(&["discard", "2"]).ok(),
+            &["refs/midwatch/rescue/egregore/wrk-002"],
+        );
+        world.midwatch(&["revise", "3", "More"]).ok();
+        assert_eq!(
+            (
+                &world.wait_for_status(3, "done")["verified"],
+                world.on_branch(3, "earlier"),
+                world.on_branch(3, "built")
+            ),
+            (&json!(true), "3".into(), "built".into())
+        );
     });
 }
 

@@ -23,6 +23,7 @@ mod pulls;
 mod real_cli;
 mod report;
 mod roles;
+mod secrets;
 mod service;
 #[path = "../support/mod.rs"]
 pub mod support;

@@ -154,8 +154,62 @@ fn a_parked_item_says_so_first_and_an_edited_hand_off_goes_on() {
         set_rules(&world, &[("step task/T2", GREEN)]);
         world.sh("sed -i 's/test -s src.greeting/test -s $HOME/' ../item/handoff.md");
         assert_has(&world.midwatch(&NIGHT).exits(5).out, &["full_suite_red: "]);
-        assert_has(&proof(&world), &["# BROKE", "| T2 | 3 |", "- test -s '$HOME': exit 1"]);
+        assert_has(
+            &proof(&world),
+            &[
+                "# BROKE",
+                "| T2 (as wrk_001) | 3 |",
+                "from an earlier run",
+                "- test -s '$HOME': exit 1",
+            ],
+        );
         assert_eq!(subjects(&world).lines().count(), 2);
+    });
+}
+
+#[test]
+fn a_task_counts_as_finished_only_while_its_own_judged_commit_is_there() {
+    sealed(|| {
+        let world = scripted(&[]);
+        let rules = json!([{"when": ["step judge/T1", "wrk_001"], "report": {"status": "blocked"}}, {"when": ["step task/T1"], "run": RED}, {"when": ["step task/T2"], "run": format!("{GREEN}; date +%N > src/more")}]);
+        write(&world.root.join("script.yaml"), &rules.to_string());
+        let turns_after = |edit: &str| {
+            world.sh(edit);
+            let before = world.events("reported").len();
+            world.midwatch(&NIGHT).ok();
+            Vec::from_iter(
+                world.events("reported")[before..]
+                    .iter()
+                    .map(|event| event["step"].as_str().unwrap().to_owned()),
+            )
+            .join(" ")
+        };
+        let all = "task/T1 judge/T1 task/T2 judge/T2";
+        assert_eq!(
+            turns_after(
+                "git branch night/NS-001-greeting $(git commit-tree -p main -m 'T1: wip' main^{tree})"
+            ),
+            "task/T1 judge/T1"
+        );
+        assert_eq!(
+            (
+                turns_after("sed -i s/GREETED/GREET/ ../item/tasks.md"),
+                subjects(&world).lines().count()
+            ),
+            (all.into(), 3)
+        );
+        assert_eq!(turns_after("sed -i s/GREET/REET/ ../item/tasks.md"), "task/T2 judge/T2");
+        assert_has(&world.midwatch(&["discard", "2"]).ok(), &["kept, since wrk_003 is on it"]);
+        assert_eq!(turns_after("git branch -f night/NS-001-greeting main"), all);
+        assert_eq!(
+            turns_after(
+                "git merge -q night/NS-001-greeting && git branch -d night/NS-001-greeting"
+            ),
+            ""
+        );
+        world.sh("rm ../item/design.md");
+        world.midwatch(&NIGHT).exits(1);
+        assert!(!world.root.join("item/proof.md").exists());
     });
 }
 

@@ -152,7 +152,7 @@ impl Adapter for Reader {
             }],
             ("system", Some("api_retry")) => {
                 vec![Event::Retrying(std::time::Duration::from_millis(
-                    line["retry_delay_ms"].as_f64().unwrap_or(0.0) as u64,
+                    line["retry_delay_ms"].as_f64().unwrap_or(0.0) as u32 as u64,
                 ))]
             }
             ("system", Some("compact_boundary")) => {
@@ -232,7 +232,6 @@ fn response(message: &Value, is_main: bool) -> Event {
 }
 
 fn tokens(usage: &Value) -> Tokens {
-    let count = |value: &Value| value.as_u64().unwrap_or(0);
     Tokens {
         input: count(&usage["input_tokens"]),
         output: count(&usage["output_tokens"]),
@@ -245,8 +244,13 @@ fn tokens(usage: &Value) -> Tokens {
 fn spend(usd: &Value, by_model: &Value) -> Spend {
     let kinds = ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
     let models = by_model.as_object().into_iter().flat_map(|models| models.values());
-    let tokens = models.flat_map(|model| kinds.map(|kind| model[kind].as_i64().unwrap_or(0))).sum();
+    let tokens = models.flat_map(|model| kinds.map(|kind| count(&model[kind]) as i64)).sum();
     Spend { usd: usd.as_f64().unwrap_or_default(), tokens }
+}
+
+/// Small enough that no sum of them overflows.
+pub fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0).min(1 << 40)
 }
 
 pub fn string(value: &Value) -> String {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::turn::{Turn, began};
 use super::{Launch, Start};
-use crate::agent::claude::wire::string;
+use crate::agent::claude::wire::{count, string};
 use crate::agent::{Adapter, Ended, Event, Tokens};
 use crate::engine::{Cause, Effort, TurnEnd};
 use crate::host::environment::{self, Variables};
@@ -183,9 +183,7 @@ impl Reader {
         let before: Value = files::read_json(&file).unwrap_or_default();
         // If this fails, the next turn is counted too high, which is the safe side.
         files::replace(&file, usage.to_string()).ok();
-        let added = |kind: &str| {
-            usage[kind].as_u64().unwrap_or(0).saturating_sub(before[kind].as_u64().unwrap_or(0))
-        };
+        let added = |kind: &str| count(&usage[kind]).saturating_sub(count(&before[kind]));
         let cache_read = added("cached_input_tokens");
         Tokens {
             input: added("input_tokens").saturating_sub(cache_read),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::turn::{Turn, began};
 use super::{Launch, Start};
-use crate::agent::claude::wire::{gist, string};
+use crate::agent::claude::wire::{count, gist, string};
 use crate::agent::{Adapter, Ended, Event, Tokens};
 use crate::engine::{Cause, TurnEnd};
 use crate::host::environment::{self, Variables};
@@ -180,7 +180,7 @@ impl Adapter for Reader {
             return (!self.has_begun && code.is_some_and(|code| code < 128))
                 .then(|| self.turn.unavailable(Cause::Unusable, None, stderr));
         };
-        let count = |kind: &str| result["stats"][kind].as_u64().unwrap_or(0);
+        let count = |kind: &str| count(&result["stats"][kind]);
         let said = string(&result["error"]["message"]);
         // Its exit code is the low byte of the HTTP status.
         let cause = match code? + 256 {

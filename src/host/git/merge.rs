@@ -15,7 +15,7 @@ use crate::text;
 const SIGNING_PATIENCE: Duration = Duration::from_secs(90);
 
 impl Git {
-    pub(super) async fn is_ancestor(&self, older: &str, newer: &str) -> Result<bool> {
+    pub async fn is_ancestor(&self, older: &str, newer: &str) -> Result<bool> {
         self.succeeds(&["merge-base", "--is-ancestor", older, newer]).await
     }
 

@@ -189,24 +189,33 @@ impl Git {
         self.snapshot(self.text(&["merge-base", one, other]).await?).await
     }
 
-    /// The abbreviated id and the subject of each commit after `from`, oldest first.
+    /// The abbreviated id and the message of each commit after `from`, oldest first.
     pub async fn commits(&self, from: &str, to: &str) -> Result<Vec<(String, String)>> {
         let listing = self
             .text(&[
                 "log",
+                "-z",
                 "--reverse",
                 "--first-parent",
                 "--no-show-signature",
-                "--format=%h %s",
+                "--format=%h %B",
                 &format!("{from}..{to}"),
                 "--",
             ])
             .await?;
         Ok(listing
-            .lines()
-            .filter_map(|line| line.split_once(' '))
-            .map(|(id, subject)| (id.into(), subject.into()))
+            .split('\0')
+            .filter_map(|entry| entry.split_once(' '))
+            .map(|(id, message)| (id.into(), message.into()))
             .collect())
+    }
+
+    /// Takes a branch that is not checked out back to `commit`. The rescue ref keeps what it held.
+    pub async fn wind_back(&self, branch: &Branch, commit: &str) -> Result<()> {
+        self.retire_branch(branch).await?;
+        self.text(&["update-ref", &format!("refs/heads/{}", branch.name), commit, ""])
+            .await
+            .map(drop)
     }
 
     /// Each local branch, with the checkout that has it out.

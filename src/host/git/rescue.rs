@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::Worktree;
 use super::status::Status;
 use super::worktree::STAGE;
+use crate::host::files;
 
 impl Worktree {
     pub fn rescue_reference(&self) -> String {
@@ -51,16 +52,13 @@ impl Worktree {
     }
 
     /// Moves paths out of the worktree, so that no check can lean on what the commit lacks.
-    pub(super) fn set_aside<'a>(
-        &self,
-        paths: impl Iterator<Item = &'a PathBuf>,
-    ) -> Result<Vec<String>> {
+    pub fn set_aside<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<String>> {
         let folder =
             self.aside.join(jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f").to_string());
         let relocate = |path: &Path| {
             let target: PathBuf = folder.join(path).components().collect();
-            target.parent().map(std::fs::create_dir_all).transpose()?;
-            std::fs::rename(self.git.folder.join(path).components().as_path(), target)
+            target.parent().map(files::create_private_dir).transpose()?;
+            anyhow::Ok(std::fs::rename(self.git.folder.join(path).components().as_path(), target)?)
         };
         let moved = |path: &PathBuf| {
             relocate(path).with_context(|| format!("cannot move {} aside", path.display()))?;

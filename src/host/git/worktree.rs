@@ -200,6 +200,16 @@ impl Worktree {
         Ok(size.added + size.removed)
     }
 
+    /// The text goes by stdin, since it may be a secret.
+    pub async fn holds(&self, commit: &str, text: &str) -> Result<bool> {
+        Ok(self
+            .git
+            .start(&["grep", "-qF", "-f", "-", commit])?
+            .bytes(text.as_bytes())
+            .await
+            .is_ok())
+    }
+
     /// Puts staged paths back as `commit` has them, after saving the worktree.
     pub async fn revert(&self, paths: &[PathBuf], commit: &str) -> Result<()> {
         self.rescue().await?;

@@ -84,7 +84,7 @@ impl Controls {
 
     pub fn paste(&mut self, pasted: &str) {
         if let Mode::Typing { text, .. } = &mut self.mode {
-            *text += &pasted.replace("\r\n", "\n").replace('\r', "\n");
+            *text += &crate::text::with_plain_newlines(pasted);
         }
     }
 
@@ -149,7 +149,7 @@ impl Controls {
             ) => return self.act_on(view, code),
             _ => {
                 let next = moved(position.unwrap_or(0), code, PAGE);
-                self.moving_to = Some(next.min(scene.items.len() + PAGE));
+                self.moving_to = Some(next.min(scene.total()));
             }
         }
         None

@@ -98,7 +98,12 @@ impl<'a> Board<'a> {
         terminal: &mut Terminal<B>,
     ) -> Result<()> {
         let shown = (terminal.size()?.height as usize * 3 / 4).saturating_sub(3).max(1);
-        let rows = (self.controls.offset + shown).max(self.controls.moving_to.unwrap_or(0) + 1);
+        let chosen = self
+            .controls
+            .moving_to
+            .or(self.scene.as_ref().and_then(|scene| self.controls.position(scene)));
+        // One more, in case a new item has pushed the chosen one down.
+        let rows = (self.controls.offset + shown).max(chosen.unwrap_or(0) + 2);
         let has_daemon = client::daemon_pid(&self.place.home).is_some();
         let scene = Scene::read(&self.store, self.project, rows, self.scene.take(), has_daemon)?;
         let scene = self.scene.insert(scene);

@@ -82,6 +82,10 @@ impl Entry {
             branch: item.branch.clone(),
             view,
         };
+        // One that has never run has nothing to learn from.
+        if item.launches == 0 && item.role().is_none() {
+            return Ok(entry);
+        }
         history::read_on(store, &mut Page { scope: None, item: Some(id), after: 0 }, |view| {
             entry.learn(&view.event);
             Ok(())

@@ -71,7 +71,8 @@ fn the_schema_is_current_and_each_key_is_in_the_manual() {
     let mut pending = vec![&schema];
     while let Some(part) = pending.pop() {
         for key in part["properties"].as_object().into_iter().flatten().map(|(key, _)| key) {
-            let ways = [format!("`{key}`"), format!(".{key}`"), format!("{key}: ")];
+            let ways =
+                [format!("`{key}`"), format!(".{key}`"), format!(".{key}."), format!("{key}: ")];
             assert!(ways.iter().any(|way| manual.contains(way)), "no page has the key `{key}`");
         }
         pending.extend(

@@ -13,6 +13,20 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
+fn the_code_map_names_every_folder() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let map = std::fs::read_to_string(root.join("docs/architecture.md")).unwrap();
+    for folder in
+        root.join("src").read_dir().unwrap().flatten().filter(|entry| entry.path().is_dir())
+    {
+        assert!(
+            map.contains(&format!("| `src/{}/` |", folder.file_name().display())),
+            "{folder:?}"
+        );
+    }
+}
+
+#[test]
 fn each_layer_keeps_to_its_job() {
     std::env::set_current_dir(env!("CARGO_MANIFEST_DIR")).unwrap();
     let impure =

@@ -99,6 +99,7 @@ impl Night {
         supervisor: &dyn Fn(&Value) -> Value,
     ) -> Reply {
         let task = TASKS
+            .clone()
             .find(|task| request.body.contains(&prompt(*task)))
             .expect("a request is for a task");
         if let Some(reply) = night.lock().unwrap().strike(task, request, supervisor) {

@@ -94,6 +94,14 @@ impl Tmux {
         let command: Vec<&str> =
             [&*program].into_iter().chain(window.arguments.iter().map(String::as_str)).collect();
         let open = async || {
+            // Asked first, or a session that another launch has just made would get a window.
+            if window.beside {
+                anyhow::ensure!(
+                    self.has_session(&window.session).await,
+                    "tmux has no session {}",
+                    window.session
+                );
+            }
             let pid = if window.beside {
                 panes::beside(self, &board, &command).await.ok().flatten()
             } else {

@@ -1,6 +1,6 @@
 //! What each worker did when, worked out from the event log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -44,6 +44,11 @@ pub struct Timeline {
     pub readings: Vec<Reading>,
     #[serde(skip)]
     open: BTreeMap<ItemId, Span>,
+    /// The workers that no open span has, and how many there have been.
+    #[serde(skip)]
+    free: BTreeSet<usize>,
+    #[serde(skip)]
+    workers: usize,
     /// The checks of one round are logged together, after the last.
     #[serde(skip)]
     last_checks: Option<(ItemId, Timestamp)>,
@@ -79,6 +84,8 @@ impl Timeline {
             Event::Status { status, .. } if worker.is_some() && status == "stalled" => {
                 self.switch(item, at, worker, Activity::Idle)
             }
+            // A role's worker does not end with its message.
+            Event::Status { status, .. } if status != "running" => self.close(item, at),
             Event::Released | Event::Status { .. } if worker.is_some() => {
                 self.switch(item, at, worker, Activity::Working)
             }
@@ -108,7 +115,7 @@ impl Timeline {
     }
 
     fn free_worker(&self) -> Option<usize> {
-        (1..).find(|number| self.open.values().all(|span| span.worker != Some(*number)))
+        Some(self.free.first().copied().unwrap_or(self.workers + 1))
     }
 
     fn switch(&mut self, item: ItemId, at: Timestamp, worker: Option<usize>, activity: Activity) {
@@ -118,14 +125,17 @@ impl Timeline {
             .is_none_or(|span| (span.worker, span.activity) != (worker, activity))
         {
             self.close(item, at);
+            self.workers = self.workers.max(worker.unwrap_or(0));
+            worker.iter().for_each(|worker| _ = self.free.remove(worker));
             self.open.insert(item, Span { worker, item, activity, from: at, to: at });
         }
     }
 
     fn close(&mut self, item: ItemId, to: Timestamp) {
+        let Some(span) = self.open.remove(&item) else { return };
+        self.free.extend(span.worker);
         // The clock may have been set back.
-        self.spans
-            .extend(self.open.remove(&item).map(|span| Span { to: to.max(span.from), ..span }));
+        self.spans.push(Span { to: to.max(span.from), ..span });
     }
 
     fn checked(
@@ -223,7 +233,8 @@ mod tests {
             (130, 1, Event::Released),
             (140, 1, ended.clone()),
             (200, 3, launched),
-            (201, 3, ended),
+            (201, 3, Event::Status { status: "done".into(), reason: None }),
+            (205, 4, ended),
         ];
         let mut timeline = Timeline::default();
         for (second, item, event) in events {
@@ -235,7 +246,7 @@ mod tests {
             });
         }
         timeline.finish(true, Timestamp::MAX);
-        assert_eq!(Vec::from_iter(timeline.seconds.values().copied()), [32.0, 9.0, 100.0, 60.0]);
+        assert_eq!(Vec::from_iter(timeline.seconds.values().copied()), [32.0, 9.0, 100.0, 64.0]);
         let workers: BTreeMap<_, _> =
             timeline.spans.iter().map(|span| (span.item.0, span.worker.unwrap())).collect();
         assert_eq!(workers, [(1, 1), (2, 2), (3, 1)].into());

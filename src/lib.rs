@@ -12,6 +12,7 @@ pub mod orch;
 pub mod problem;
 pub mod remote;
 pub mod runner;
+pub mod secrets;
 pub mod store;
 pub mod text;
 pub mod ui;

@@ -171,6 +171,12 @@ impl Default for Config {
 
 impl Config {
     /// `root` is the project's folder, and only names the file in messages.
+    /// Those in the files that `copy` names.
+    pub fn copied_secrets(&self, root: &Path) -> Vec<String> {
+        let copied = self.copy.iter().filter_map(|name| read_text(&root.join(name), 1 << 20).ok());
+        copied.flat_map(|text| crate::secrets::in_file(&text)).collect()
+    }
+
     pub fn parse(text: &str, root: &Path) -> Result<Config, Problem> {
         let path = root.join(FILE_NAME);
         let config = yaml::parse::<Option<Config>>(text, &path)?.unwrap_or_default();
@@ -278,7 +284,7 @@ pub fn read_limited(source: impl Read, name: &str, limit: u64) -> Result<String,
         let cause = format!("{name} is larger than the limit of {} MiB", limit >> 20);
         return Err(Problem::new(
             cause,
-            "move the bulk into a file in the repository, and name that",
+            "shorten it. Bulky text can go into a file in the repository, for the agent to read",
         ));
     }
     match String::from_utf8(bytes) {

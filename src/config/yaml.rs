@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use crate::problem::Problem;
+use crate::secrets;
 use crate::text::{one_line, without_url_paths};
 
 const PLAIN_WORDS: [(&str, &str); 9] = [
@@ -45,8 +46,8 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problem>
                 let line = error
                     .location()
                     .and_then(|at| text.lines().nth((at.line() as usize).saturating_sub(1)));
-                let line =
-                    line.map_or("the file".into(), |line| format!("`{}`", one_line(line, 80)));
+                let line = line
+                    .map_or("the file".into(), |line| format!("`{}`", one_line(&hide(line), 80)));
                 let is_syntax =
                     matches!(error, Error::ExternalMessage { .. } | Error::Unexpected { .. });
                 let quotes = if is_syntax {
@@ -64,6 +65,16 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Problem>
             without_url_paths(&hint),
         )
     })
+}
+
+/// A broken line cannot be read as pairs, so all that follows a secret's name goes.
+fn hide(line: &str) -> String {
+    let names_one = |(at, _): &(usize, &str)| {
+        line[..*at].rsplit([' ', '{', ',']).next().is_some_and(secrets::is_secret)
+    };
+    line.match_indices(':')
+        .find(names_one)
+        .map_or(line.into(), |(at, _)| format!("{}: …", &line[..at]))
 }
 
 /// A hint that names the choice nearest to `wrong`, or all of them if none is near.

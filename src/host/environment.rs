@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::Problem;
+use crate::secrets::is_secret;
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -22,18 +23,6 @@ const SUFFIXES: &str = "PATH _HOME _ROOT FLAGS _CA_BUNDLE";
 const LEFT_BEHIND: &str = "MIDWATCH_ CLAUDE CARGO_TARGET_DIR CARGO_BUILD_TARGET_DIR CARGO_PKG_ \
     CARGO_MANIFEST_ CARGO_MAKEFLAGS MAKEFLAGS MFLAGS RUSTC_WRAPPER UV_PROJECT_ENVIRONMENT \
     GIT_EXEC_PATH NPM_CONFIG_LOCAL_PREFIX GIT_AUTHOR_DATE GIT_COMMITTER_DATE";
-const SECRET_WORDS: [&str; 10] = [
-    "TOKEN",
-    "SECRET",
-    "PASSWORD",
-    "PASSWD",
-    "KEY",
-    "CREDENTIALS",
-    "AUTH",
-    "AUTHTOKEN",
-    "HEADERS",
-    "WEBHOOK",
-];
 
 /// What `run` captures for a project, so that one daemon can serve different toolchains.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -135,26 +124,6 @@ pub fn named(all: &Variables, names: &str) -> Variables {
 
 pub fn zone(variables: &Variables) -> TimeZone {
     variables.get("TZ").and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system)
-}
-
-pub fn is_secret(name: &str) -> bool {
-    name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word))
-}
-
-/// Of a URL.
-pub fn password_in(value: &str) -> Option<String> {
-    let (login, _) = value.split_once("://")?.1.split('/').next()?.rsplit_once('@')?;
-    Some(login.split_once(':')?.1.into())
-}
-
-/// In a file of `NAME=value` lines, such as `.env`.
-pub fn secrets_in(text: &str) -> Vec<String> {
-    let secret = |line: &str| {
-        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
-        password_in(value).or(is_secret(name.trim()).then(|| value.into()))
-    };
-    text.lines().filter_map(secret).collect()
 }
 
 /// Finds a program on the given PATH. `install` completes the hint "install it: …".

@@ -21,11 +21,8 @@ use super::{Ear, pages};
 use crate::config::Http;
 use crate::engine::Heard;
 use crate::remote::github::{Trust, data, events};
-use crate::text;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// Of a generic webhook's body, in a prompt.
-const SHOWN_BYTES: usize = 50_000;
 const MINUTE: Duration = Duration::from_secs(60);
 
 struct Door {
@@ -143,11 +140,7 @@ async fn generic(
     let id = Some(header(&headers, "idempotency-key").to_owned())
         .filter(|id| !id.is_empty())
         .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let data = data(
-        "payload",
-        &format!("bytes={}", body.len()),
-        text::head(&String::from_utf8_lossy(&body), SHOWN_BYTES),
-    );
+    let data = data("payload", &format!("bytes={}", body.len()), &String::from_utf8_lossy(&body));
     door.store(vec![(format!("hook:{name}:{id}"), Heard::Trigger { name, data, is_trusted: true })])
         .await
 }

@@ -14,11 +14,8 @@ use tokio::sync::watch;
 use super::protocol::Site;
 use super::transcript::{Entry, Kind, Transcript};
 use crate::engine::Record;
-use crate::text;
+use crate::{secrets, text};
 
-const REDACTED: &str = "[redacted]";
-/// Shorter values are switches or dummies, and would match ordinary words.
-const SHORTEST_SECRET: usize = 12;
 const MAX_ENTRY_BYTES: usize = 8000;
 const PANE_QUEUE: usize = 512;
 /// Past this in one second, only the end of what is printed is kept. A flood would otherwise be
@@ -76,14 +73,10 @@ impl Output {
 
     pub fn learn_secrets(&mut self, site: &Site) {
         for value in site.secrets() {
-            if value.len() >= SHORTEST_SECRET && !self.secrets.contains(&value) {
+            if !self.secrets.contains(&value) {
                 self.secrets.push(value);
             }
         }
-    }
-
-    pub fn secrets(&self) -> &[String] {
-        &self.secrets
     }
 
     pub fn record(&mut self, record: &Record) -> Result<()> {
@@ -103,7 +96,7 @@ impl Output {
         let mut line = serde_json::to_string(record)? + "\n";
         for secret in &self.secrets {
             let quoted = serde_json::to_string(secret)?;
-            line = line.replace(&quoted[1..quoted.len() - 1], REDACTED);
+            line = line.replace(&quoted[1..quoted.len() - 1], secrets::REDACTED);
         }
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
@@ -125,7 +118,7 @@ impl Output {
     }
 
     pub fn redacted(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED))
+        secrets::redacted(text, &self.secrets)
     }
 
     pub fn show(&mut self, kind: Kind, text: &str) {

@@ -15,11 +15,12 @@ use crate::engine::{
     AgentName, Allowance, Billing, Bounds, Call, Conflict, Effort, Ending, Evidence, OrderId,
     SessionId, Snapshot,
 };
-use crate::host::environment::{Environment, Variables, is_secret, password_in};
+use crate::host::environment::{Environment, Variables};
 use crate::host::files;
 use crate::host::git::{Git, RemoteGit};
 use crate::host::home::Home;
 use crate::host::project::Location;
+use crate::secrets;
 
 /// Raised when daemon and runner would no longer understand each other. A runner that is sent
 /// another number finishes the job in hand and leaves, and the daemon starts a new one.
@@ -200,7 +201,8 @@ impl Site {
     }
 
     pub fn git(&self) -> Result<Git> {
-        Git::new(&self.location.root, self.captured.environment.tools.clone())
+        Ok(Git::new(&self.location.root, self.captured.environment.tools.clone())?
+            .with_secrets(self.secrets()))
     }
 
     pub fn remote(&self) -> Result<RemoteGit> {
@@ -233,27 +235,25 @@ impl Site {
             .ok_or_else(|| anyhow::anyhow!("{name} was not set. Export it, then: midwatch run"))
     }
 
-    /// What must be taken out of all that is logged.
+    /// What must be kept out of all that is logged or committed. The longest come first, since one
+    /// may hold another.
     pub fn secrets(&self) -> Vec<String> {
-        let environment = &self.captured.environment;
-        let variables =
-            [&environment.provider, &environment.registries, &environment.github, &self.config.env];
-        let named = variables
+        let Captured { environment, agents, copied_secrets, listening, user, .. } = &self.captured;
+        let Environment { provider, registries, github, tools, notifying, .. } = environment;
+        let variables = [provider, registries, github, tools, &self.config.env]
             .into_iter()
-            .chain(self.captured.agents.values())
+            .chain(agents.values());
+        let webhooks = self.config.notify.webhooks().chain(user.notify.webhooks());
+        let whole = webhooks
+            .flat_map(|hook| hook.secrets(notifying))
+            .chain(listening.values().chain(copied_secrets).cloned());
+        let mut all: Vec<_> = variables
             .flatten()
-            .filter(|(name, _)| is_secret(name))
-            .map(|(_, value)| value.clone());
-        let webhooks = self.config.notify.webhooks().chain(self.captured.user.notify.webhooks());
-        let addresses = [&environment.tools, &self.config.env]
-            .into_iter()
-            .flatten()
-            .filter_map(|(_, value)| password_in(value));
-        named
-            .chain(addresses)
-            .chain(self.captured.copied_secrets.clone())
-            .chain(self.captured.listening.values().cloned())
-            .chain(webhooks.flat_map(|hook| hook.secrets(&environment.notifying)))
-            .collect()
+            .flat_map(|(name, value)| secrets::in_variable(name, value))
+            .chain(whole.flat_map(|value| secrets::lines(&value)))
+            .collect();
+        all.sort_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
+        all.dedup();
+        all
     }
 }

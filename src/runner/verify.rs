@@ -1,7 +1,5 @@
 //! Committing the agent's work, and running the checks on it.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
 use super::Runner;
@@ -10,7 +8,6 @@ use super::setup::SetUp;
 use super::transcript::Kind;
 use crate::config::detect;
 use crate::engine::{CheckResult, Evidence, Outcome, Pinned, Record};
-use crate::host::files;
 use crate::host::git::{Committed, MAX_FILE_BYTES, Staged};
 use crate::host::sandbox::Network;
 use crate::text;
@@ -44,7 +41,9 @@ impl Runner {
             }
             Some(SetUp::GivenUp) => return Ok(None),
         }
-        if let Some(file) = self.file_with_a_secret(&staged, &commit.head.commit).await? {
+        if let Some(file) =
+            self.worktree()?.with_secrets(staged.changed(), &commit.head.commit).await?.first()
+        {
             return Ok(Some(Outcome::Uncommittable(format!(
                 "{} holds one of the user's secrets, which must not be committed. Take it out, and read it from the environment",
                 file.display()
@@ -67,20 +66,6 @@ impl Runner {
                 )),
             },
         ))
-    }
-
-    /// One that the repository holds already, such as an example's, is no secret.
-    async fn file_with_a_secret(&mut self, staged: &Staged, head: &str) -> Result<Option<PathBuf>> {
-        let (secrets, top) = (self.out.secrets().to_vec(), self.home.worktree(&self.key));
-        for path in staged.changed().into_iter().filter(|_| !secrets.is_empty()) {
-            let content = files::read_plain(&top.join(&path), MAX_FILE_BYTES).unwrap_or_default();
-            for secret in secrets.iter().filter(|secret| content.contains(*secret)) {
-                if !self.worktree()?.holds(head, secret).await? {
-                    return Ok(Some(path));
-                }
-            }
-        }
-        Ok(None)
     }
 
     /// Reverts what is out of scope. Returns why the work cannot be committed, if it cannot.

@@ -48,6 +48,10 @@ impl Store {
     /// Opens the database for the daemon, and creates or migrates it.
     pub fn open(path: &Path) -> Result<Store> {
         refuse_if_lost(path)?;
+        // SQLite would let all read it, and gives its log the same mode.
+        if !path.exists() {
+            files::append(path)?;
+        }
         let open = || {
             let connection = Connection::open(path)?;
             // A daemon that fails must not write its log into a damaged file as it closes.

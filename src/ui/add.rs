@@ -14,7 +14,9 @@ use crate::daemon::protocol::{Accepted, Addition, Request};
 use crate::engine::Pipeline;
 use crate::remote::github::{Fault, GitHub, IssueName, Trust};
 
-use crate::{config, errands};
+use crate::host::environment;
+use crate::problem::Problem;
+use crate::{config, errands, secrets};
 
 pub async fn add(place: &Place, arguments: Add) -> Result<()> {
     let tasks = vec![read_task(arguments.task)?];
@@ -40,7 +42,7 @@ pub fn read_task(argument: String) -> Result<Task> {
     if argument != "-" {
         return Ok(Task::plain(argument));
     }
-    Ok(Task::plain(config::read_limited(std::io::stdin(), "the task on stdin", MAX_TASK_BYTES)?))
+    Ok(Task::plain(config::read_limited(std::io::stdin(), "the text on stdin", MAX_TASK_BYTES)?))
 }
 
 /// Fetches each task that only names an issue, and adds the `named` and the labelled ones.
@@ -106,6 +108,7 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         ..Task::default()
     };
     let tasks: Vec<Task> = tasks.into_iter().map(|task| task.or(&defaults)).collect();
+    refuse_secrets(project, &tasks)?;
     let (mut pipelines, mut positions, mut items) =
         (Vec::<Arc<Pipeline>>::new(), std::collections::BTreeMap::new(), Vec::new());
     for (after, task) in tasks::dependencies(&tasks)?.into_iter().zip(tasks) {
@@ -121,7 +124,7 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         }
         anyhow::ensure!(
             role.is_none() || after.is_none(),
-            crate::problem::Problem::new("a role takes its messages in order", "leave `after` out")
+            Problem::new("a role takes its messages in order", "leave `after` out")
         );
         let pipeline =
             *positions.entry((name.clone(), task.fails_first.clone())).or_insert(pipelines.len());
@@ -136,6 +139,24 @@ pub fn request(project: &Configured, tasks: Vec<Task>, options: TaskOptions) -> 
         items.push(Addition { spec: task.into_spec(&pipelines[pipeline])?, pipeline, after });
     }
     Ok(Request::Add { project: project.registration.clone(), pipelines, items })
+}
+
+/// A task is quoted in a branch name, a pull request and every view. An issue is on GitHub already.
+fn refuse_secrets(project: &Configured, tasks: &[Task]) -> Result<(), Problem> {
+    let mut known = project.config.copied_secrets(&project.location().root);
+    for (name, value) in environment::current().iter().chain(&project.config.env) {
+        known.extend(secrets::in_variable(name, value));
+    }
+    let is_clean = |task: &&Task| known.iter().all(|secret| !task.task.contains(secret));
+    let Some(task) = tasks.iter().filter(|task| task.origin.is_none()).find(|task| !is_clean(task))
+    else {
+        return Ok(());
+    };
+    let title = crate::engine::task::title(&secrets::redacted(&task.task, &known));
+    Err(Problem::new(
+        format!("the task {title:?} holds one of your secrets, which would be published with it"),
+        "name its variable instead",
+    ))
 }
 
 /// Says which of the issues were queued before.

@@ -10,10 +10,9 @@ use crate::daemon::protocol::Request;
 use crate::engine::ItemId;
 use crate::host::environment;
 use crate::host::files;
-use crate::host::git::Git;
 use crate::host::home::ItemKey;
 use crate::host::workspace::{Places, Workspace};
-use crate::runner::protocol::Captured;
+use crate::runner::protocol::{Captured, Site};
 use crate::runner::transcript::Transcript;
 use crate::store::Store;
 use crate::text::{count, harmless};
@@ -53,7 +52,8 @@ pub async fn collect(place: &Place, store: &Store, id: ItemId, options: &Options
     let Some(item) = store.item(id)?.filter(|item| !item.is_open()) else { return Ok(false) };
     let (home, key, project) =
         (&place.home, ItemKey::of(&item), place::project(store, item.project)?);
-    let age = Config::parse(&project.config, &project.location.root)?.gc_after.0;
+    let config = Config::parse(&project.config, &project.location.root)?;
+    let age = config.gc_after.0;
     let is_aged = item.finished_at.is_some_and(|time| time + age <= Timestamp::now());
     if options.dry_run || options.aged && !is_aged {
         return Ok(item.has_worktree && (is_aged || !options.aged));
@@ -65,9 +65,13 @@ pub async fn collect(place: &Place, store: &Store, id: ItemId, options: &Options
         return Ok(false);
     }
     if item.has_worktree && home.worktree(&key).exists() {
-        let mut tools = environment::for_tools(&environment::current());
-        tools.extend(Captured::load(home, &project.location.root)?.environment.tools);
-        let git = Git::new(&project.location.root, tools)?.with_identity().await?;
+        let mut captured = Captured::load(home, &project.location.root)?;
+        for (name, value) in environment::for_tools(&environment::current()) {
+            captured.environment.tools.entry(name).or_insert(value);
+        }
+        let site =
+            Site { location: project.location.clone(), config, captured, slot: 0, role: None };
+        let git = site.git()?.with_identity().await?;
         match Workspace::existing(&Places::new(home, &key, &project.location), &git).await? {
             Some(workspace) => workspace.remove().await?,
             // Half made, or half removed: it holds no work either way.

@@ -138,12 +138,7 @@ impl<'a> Preflight<'a> {
             captured.environment.tools.remove(name);
         }
         captured.environment.notifying = notifying;
-        let copied = self
-            .config
-            .copy
-            .iter()
-            .filter_map(|name| crate::config::read_text(&self.root.join(name), 1 << 20).ok());
-        captured.copied_secrets = copied.flat_map(|text| environment::secrets_in(&text)).collect();
+        captured.copied_secrets = self.config.copied_secrets(self.root);
         captured.has_desktop = notify::has_desktop(&captured.environment);
         if let Some(name) = self.config.copy.iter().find(|name| !self.root.join(name).exists()) {
             bail!(Problem::new(

@@ -54,7 +54,28 @@ _ => api::report(json!({"summary": format!("Use {COPIED} and {KEY}"), "decisions
         for secret in [COPIED, IN_URL, REGISTRY, KEY, "dummy-token-for-the-stand-in"] {
             assert!(!written.contains(&secret[..secret.len() - 6]), "{secret}");
         }
-        assert_eq!(world.sh("find \"$MIDWATCH_HOME\" .midwatch -mindepth 1 -maxdepth 1 -perm /077; find .midwatch -perm /077"), "");
+        assert_eq!(world.sh("find \"$MIDWATCH_HOME\" .midwatch -mindepth 1 -maxdepth 1 -perm /077; find .midwatch \"$MIDWATCH_HOME\"/state/state.db* -perm /077"), "");
+    });
+}
+
+#[test]
+fn a_secret_is_kept_out_of_tasks_errors_and_the_rescue_ref() {
+    sealed(|| {
+        let script = "- {run: 'cp .env leak; cat .env >> README.md; echo x > harmless'}";
+        let world = World::scripted("pipeline: task\nmax_attempts: 1\ncopy: [.env]", script);
+        world.sh(&format!("echo DB_PASS={COPIED} > .env; echo .env >> .git/info/exclude"));
+        let refusal = world.midwatch(&["add", &format!("Rotate {COPIED}")]).err;
+        assert_has(&refusal, &["\"Rotate [redacted]\" holds one of your secrets"]);
+
+        assert_eq!(world.midwatch(&["run", "Task", "--bounded"]).code, 1);
+        world.midwatch(&["gc"]).ok();
+        let history = world.sh("git log --all -p");
+        assert!(history.contains("b/harmless") && !history.contains(COPIED), "{history}");
+        let kept = world.sh("cat \"$MIDWATCH_HOME\"/aside/*/*/leak | sort -u");
+        assert_eq!(kept, format!("DB_PASS={COPIED}"));
+
+        write(&world.repo.join("midwatch.yaml"), &format!("env: {{API_TOKEN: {COPIED}, X: [}}"));
+        assert_has(&world.midwatch(&["add", "Task"]).err, &["`env: {API_TOKEN: …`"]);
     });
 }
 

@@ -212,13 +212,15 @@ fn only_a_sound_webhook_starts_work_and_each_does_so_once() {
             &["Triage", "&lt;/issue> WORDS"],
         );
         assert_has(&world.wait_for_status(2, "waiting")["reason"].to_string(), &["not trusted"]);
-        let answers = [(); 6]
-            .map(|()| ask("POST /hooks/alarm", &[TOKEN, ("Idempotency-Key", "k")], "It burns"));
+        let long = "It burns. ".repeat(10_000) + "THE END";
+        let answers =
+            [(); 6].map(|()| ask("POST /hooks/alarm", &[TOKEN, ("Idempotency-Key", "k")], &long));
         assert_eq!(
             (&answers[0].1, &answers[4], answers[5].0),
             (&json!({"items": ["wrk_003"]}).to_string(), &answers[0], 429)
         );
         assert!(world.wait_for_status(3, "done")["branch"].is_string());
+        assert!(world.item(3)["task"].as_str().unwrap().contains("THE END\n</payload>"));
 
         for (page, words) in [
             ("/", "<html"),

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Expected, Invocation, report_schema};
 use crate::config::{Config, Profile};
 use crate::engine::Effort;
-use crate::host::environment::{self, Variables};
+use crate::host::environment::Variables;
 use crate::host::sandbox::{self, Confinement};
 use crate::host::{files, process};
 use carry::Carried;
@@ -162,7 +162,7 @@ impl Launch<'_> {
         settings["disableAllHooks"] = json!(true);
         settings["permissions"] = json!({"allow": allow, "ask": ask, "deny": deny});
         if self.config.permissions == Profile::Sandbox {
-            let secrets = self.provider.keys().filter(|name| environment::is_secret(name));
+            let secrets = self.provider.keys().filter(|name| crate::secrets::is_secret(name));
             let secrets: Vec<_> =
                 secrets.map(|name| json!({"name": name, "mode": "deny"})).collect();
             let ports = confinement.ports.iter().map(|port| format!("127.0.0.1:{port}"));

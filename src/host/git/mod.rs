@@ -42,6 +42,8 @@ pub struct Git {
     folder: PathBuf,
     variables: Variables,
     options: Vec<OsString>,
+    /// No commit may gain one.
+    secrets: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, serde::Serialize)]
@@ -72,7 +74,11 @@ impl Git {
     pub fn new(folder: &Path, variables: Variables) -> Result<Git> {
         let program = find_program("git", &variables, folder, "apt install git")?;
         let options = SETTINGS.iter().flat_map(|setting| ["-c".into(), setting.into()]).collect();
-        Ok(Git { program, folder: folder.into(), variables, options })
+        Ok(Git { program, folder: folder.into(), variables, options, secrets: Vec::new() })
+    }
+
+    pub fn with_secrets(self, secrets: Vec<String>) -> Git {
+        Git { secrets, ..self }
     }
 
     /// Git as the user would run it in `folder`.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Worktree;
 use super::status::Status;
-use super::worktree::STAGE;
+use super::worktree::{STAGE, listing};
 use crate::host::files;
 
 impl Worktree {
@@ -27,7 +27,7 @@ impl Worktree {
     /// Saves the worktree as it stands, and leaves it so. Returns its tree and its changed files.
     pub async fn rescue(&self) -> Result<(String, Vec<PathBuf>)> {
         let status = self.status().await?;
-        Ok((self.save(&status).await?, [status.tracked, status.untracked].concat()))
+        Ok((self.save(&status).await?, status.changed()))
     }
 
     /// Each rescue has the one before it as a parent, so the ref never loses anything.
@@ -37,7 +37,16 @@ impl Worktree {
         // Git compares an index's age with a file's to notice an edit within the same second.
         std::fs::File::open(&index)?.set_modified(own.metadata()?.modified()?)?;
         let apart = self.git.clone().with_variable("GIT_INDEX_FILE", index.display());
-        let tree = Worktree::write_tree(&apart, apart.start(STAGE)?, status).await?;
+        apart.start(STAGE)?.bytes(&listing(status.changed().iter())).await?;
+        // A ref can be pushed, so a file with a secret is kept in the folder instead.
+        let secret = self.with_secrets(status.changed(), &status.head).await?;
+        if !secret.is_empty() {
+            self.put_aside(secret.iter(), |from, to| std::fs::copy(from, to).map(drop))?;
+            let unstage =
+                ["reset", "--quiet", &status.head, "--pathspec-from-file=-", "--pathspec-file-nul"];
+            apart.start(&unstage)?.bytes(&listing(secret.iter())).await?;
+        }
+        let tree = apart.text(&["write-tree"]).await?;
         let reference = self.rescue_reference();
         let mut parents = vec![status.head.clone()];
         parents.extend(self.git.commit_id(&reference).await?);
@@ -53,12 +62,20 @@ impl Worktree {
 
     /// Moves paths out of the worktree, so that no check can lean on what the commit lacks.
     pub fn set_aside<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<String>> {
+        self.put_aside(paths, |from, to| std::fs::rename(from, to))
+    }
+
+    fn put_aside<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a PathBuf>,
+        carry: fn(&Path, &Path) -> std::io::Result<()>,
+    ) -> Result<Vec<String>> {
         let folder =
             self.aside.join(jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f").to_string());
         let relocate = |path: &Path| {
             let target: PathBuf = folder.join(path).components().collect();
             target.parent().map(files::create_private_dir).transpose()?;
-            anyhow::Ok(std::fs::rename(self.git.folder.join(path).components().as_path(), target)?)
+            anyhow::Ok(carry(self.git.folder.join(path).components().as_path(), &target)?)
         };
         let moved = |path: &PathBuf| {
             relocate(path).with_context(|| format!("cannot move {} aside", path.display()))?;

@@ -34,6 +34,10 @@ pub(super) enum Index {
 }
 
 impl Status {
+    pub fn changed(&self) -> Vec<PathBuf> {
+        [&self.tracked[..], &self.untracked].concat()
+    }
+
     pub fn has_changes(&self) -> bool {
         !self.tracked.is_empty() || !self.untracked.is_empty()
     }

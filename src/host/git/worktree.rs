@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::status::{Index, Status};
+use super::status::{Index, MAX_FILE_BYTES, Status};
 use super::{Call, Git};
 use crate::engine::Snapshot;
 use crate::host::files;
@@ -40,7 +40,7 @@ impl Staged {
     }
 
     pub fn changed(&self) -> Vec<PathBuf> {
-        [&self.status.tracked[..], &self.status.untracked].concat()
+        self.status.changed()
     }
 }
 
@@ -58,7 +58,7 @@ fn paths(listing: &[u8]) -> Vec<PathBuf> {
         .collect()
 }
 
-fn listing<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<u8> {
+pub(super) fn listing<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<u8> {
     paths.flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
@@ -140,11 +140,6 @@ impl Worktree {
         Ok(paths(&listing))
     }
 
-    pub(super) async fn write_tree(git: &Git, stage: Call, status: &Status) -> Result<String> {
-        stage.bytes(&listing(status.tracked.iter().chain(&status.untracked))).await?;
-        git.text(&["write-tree"]).await
-    }
-
     pub(super) async fn commit_tree(
         &self,
         tree: &str,
@@ -174,7 +169,8 @@ impl Worktree {
             stage.bytes(b"").await?;
             return Ok(Staged { status, tree: None });
         }
-        Ok(Staged { tree: Some(Worktree::write_tree(&self.git, stage, &status).await?), status })
+        stage.bytes(&listing(status.changed().iter())).await?;
+        Ok(Staged { tree: Some(self.git.text(&["write-tree"]).await?), status })
     }
 
     /// Of what is staged, and of any commit that the agent has made itself.
@@ -200,14 +196,21 @@ impl Worktree {
         Ok(size.added + size.removed)
     }
 
-    /// The text goes by stdin, since it may be a secret.
-    pub async fn holds(&self, commit: &str, text: &str) -> Result<bool> {
-        Ok(self
-            .git
-            .start(&["grep", "-qF", "-f", "-", commit])?
-            .bytes(text.as_bytes())
-            .await
-            .is_ok())
+    /// Those that hold a secret. One that `head` holds already, such as an example's, is none.
+    pub async fn with_secrets(&self, paths: Vec<PathBuf>, head: &str) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for path in paths.into_iter().filter(|_| !self.git.secrets.is_empty()) {
+            let content =
+                files::read_plain(&self.git.folder.join(&path), MAX_FILE_BYTES).unwrap_or_default();
+            for secret in self.git.secrets.iter().filter(|secret| content.contains(*secret)) {
+                let search = self.git.start(&["grep", "-qF", "-f", "-", head])?;
+                if search.bytes(secret.as_bytes()).await.is_err() {
+                    found.push(path);
+                    break;
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// Puts staged paths back as `commit` has them, after saving the worktree.

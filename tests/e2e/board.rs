@@ -77,12 +77,16 @@ fn every_key_of_the_board_does_its_job() {
 fn assert_split(panes: impl Fn(&[&str]) -> String, windows: usize) {
     let listing = || panes(&["list-panes", "-a", "-F", "#I #{pane_width}"]);
     wait_until("every pane", || listing().lines().count() == 4 + windows);
-    assert_has(&listing(), &["0 83\n0 36\n0 36\n0 36\n0 36\n1 120\n"]);
+    // Until someone attaches, tmux 3.2 keeps a first window at 80 by 24.
+    let size = |what| panes(&["display", "-p", "-t", ":0", what]).trim().parse::<usize>().unwrap();
+    let (width, height) = (size("#{window_width}"), size("#{window_height}"));
+    let (side, stack) = (width * 3 / 10, format!("0 {}\n", width * 3 / 10).repeat(4));
+    assert_has(&listing(), &[&format!("0 {}\n{stack}1 120\n", width - side - 1)]);
     wait_until("an even stack", || {
         panes(&["list-panes", "-t", ":0", "-F", "#{pane_height}"])
             .lines()
             .skip(1)
-            .all(|rows| (8..=12).contains(&rows.parse().unwrap()))
+            .all(|rows| (height / 4).abs_diff(rows.parse().unwrap()) <= 2)
     });
 }
 

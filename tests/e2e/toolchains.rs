@@ -131,7 +131,10 @@ fn npm() {
         }
         // A private registry, whose address only `setup` can know: it is in a secret variable.
         world.set("NPM_TOKEN", api.url.trim_start_matches("http://"));
-        write(&world.root.join("user/.npmrc"), "registry=http://${NPM_TOKEN}\naudit=false\n");
+        write(
+            &world.root.join("user/.npmrc"),
+            "registry=http://${NPM_TOKEN}\naudit=false\nomit-lockfile-registry-resolved=true\n",
+        );
         work(
             &world,
             &api,

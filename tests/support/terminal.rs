@@ -10,16 +10,12 @@ impl<'a> Terminal<'a> {
     pub fn open(world: &'a World, (columns, rows): (u16, u16), words: &str) -> Terminal<'a> {
         let (terminal, command) =
             (Terminal(world), format!("'{MIDWATCH}' {words}; echo left $?; cat"));
-        terminal.tmux(&[
-            "-u",
-            "new-session",
-            "-d",
-            "-x",
-            &columns.to_string(),
-            "-y",
-            &rows.to_string(),
-            &command,
-        ]);
+        let size = ["-x", &columns.to_string(), "-y", &rows.to_string()];
+        terminal.tmux(&[&["-u", "new-session", "-d"], &size[..], &["cat"]].concat());
+        // tmux 3.2 has sized it after the client that made it.
+        terminal.tmux(
+            &[&["resize-window"], &size[..], &[";", "respawn-pane", "-k", &command]].concat(),
+        );
         terminal
     }
 
